@@ -1,0 +1,5 @@
+# The built-in scene.
+/**:
+  ros__parameters:
+    voxel_size: 0.02
+    labels: motorcycle, floor, wall, door, shelves, bench, box, bicycle

@@ -1,0 +1,9 @@
+# An RGB-D camera in a building. Chosen when the range sensor is a depth image; the same as the defaults.
+/**:
+  ros__parameters:
+    voxel_size: 0.05
+    min_range: 0.1
+    max_range: 12.0
+    window_radius: 20.0
+    image_size: 336
+    labels: indoor

@@ -1,0 +1,9 @@
+# A LiDAR with cameras. Chosen when the range sensor is a PointCloud2.
+/**:
+  ros__parameters:
+    voxel_size: 0.2
+    min_range: 1.0
+    max_range: 70.0
+    window_radius: 100.0
+    image_size: 448
+    labels: outdoor

@@ -1,0 +1,17 @@
+# GeoZe as published, as far as a sparse voxel map allows: see docs/method.md.
+/**:
+  ros__parameters:
+    superpoint_iterations: 8
+    sinkhorn_iterations: 5
+    global_iterations: 1
+    blend: 0.5
+    colour_weight: 0.0
+    normal_weight: 0.0
+    plane_weight: 0.0
+    concavity_weight: 0.0
+    fpfh_weight: 0.174  # 1 / sqrt(33)
+    feature_weight: 0.044  # 1 / sqrt(512)
+    anchor_iterations: 40
+    anchor_reach: 2.0
+    gravity_weight: 0.0
+    prototype_weight: 0.0

@@ -1,0 +1,1 @@
+"""Frames from a recording, read without ROS."""

@@ -1,0 +1,159 @@
+"""Every setting, once. ROS parameters, the command line and the settings page derive from it."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from geoze_ros.errors import GeozeError, one_line
+from geoze_ros.files import read_text
+
+PRESETS = Path(__file__).parent / "presets"
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _setting(default: Any, meaning: str, unit: str = "", limits: tuple[float, float] | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"meaning": meaning, "unit": unit, "limits": limits})
+
+
+@dataclass(frozen=True)
+class Config:
+    """The defaults suit an indoor RGB-D camera; the `outdoor` preset suits a LiDAR."""
+
+    rgb: str = _setting("", "Colour image topics, comma-separated. Empty: find them.")
+    depth: str = _setting("", "Depth image topics. Empty: find them, unless `cloud` is set.")
+    cloud: str = _setting("", "PointCloud2 topics. Empty: find one, if there is no depth image.")
+    camera_info: str = _setting("", "A CameraInfo topic for each colour topic. Empty: the one beside it.")
+    fixed_frame: str = _setting("", "Frame of the map. Empty: the TF root, or in the node `odom` if it exists.")
+    sync_tolerance: float = _setting(
+        0.06, "Largest gap between the stamps of a range message and its image.", "s", (0, 5)
+    )
+
+    voxel_size: float = _setting(0.05, "Edge of a voxel.", "m", (0.001, 5))
+    min_range: float = _setting(0.1, "Nearer points are ignored.", "m", (0.001, 1000))
+    max_range: float = _setting(12.0, "Farther points are ignored.", "m", (0.01, 1000))
+    window_radius: float = _setting(
+        20.0, "The node forgets voxels farther than this from the sensor. 0: never.", "m", (0, 100_000)
+    )
+    max_voxels: int = _setting(
+        3_000_000, "Memory cap. There a rolling map drops its farthest voxels and a whole map stops.", "", (1000, 10**9)
+    )
+    keyframe_novelty: float = _setting(
+        0.1, "An image is encoded when this share of the voxels it shows is new. 0: every image.", "", (0, 1)
+    )
+    keyframe_interval: float = _setting(
+        2.0, "An image is also encoded when its camera's last is this old.", "s", (0, 3600)
+    )
+
+    model: str = _setting("ViT-B-16-quickgelu", "open_clip architecture.")
+    pretrained: str = _setting("openai", "open_clip weights: a tag or a file.")
+    image_size: int = _setting(336, "Short side of the image as the encoder sees it.", "px", (64, 1344))
+    tiles: bool = _setting(False, "Also encode overlapping tiles of the model's own size. About three times the work.")
+    guide: str = _setting("", "A timm ViT, such as DINOv2, whose patch similarities smooth the features. Empty: none.")
+    device: str = _setting("auto", "`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when present.")
+    precision: str = _setting("auto", "`fp32`, `bf16`, `fp16`, or `auto` for the fastest on the device.")
+
+    labels: str = _setting("indoor", "`indoor`, `outdoor`, words separated by commas, or a file of them.")
+    query_threshold: float = _setting(0.5, "Least score of an answer to a query.", "", (0, 1))
+    publish_period: float = _setting(1.0, "Shortest time between two `~/cloud` messages.", "s", (0, 3600))
+
+    refine: bool = _setting(True, "Refine the fused features. Off, none of the settings below applies.")
+    superpoint_size: int = _setting(3, "Spacing of the superpoints' seeds.", "voxels", (2, 12))
+    superpoint_iterations: int = _setting(3, "Rounds of optimal transport.", "", (1, 100))
+    sinkhorn_iterations: int = _setting(1, "Rounds of each Sinkhorn normalisation.", "", (0, 100))
+    global_iterations: int = _setting(16, "Rounds of aggregation among superpoints.", "", (0, 100))
+    blend: float = _setting(1.0, "Share of a feature that each aggregation replaces.", "", (0, 1))
+    colour_weight: float = _setting(3.0, "Cost of a colour difference of 10 in CIELAB.", "", (0, 1000))
+    normal_weight: float = _setting(1.0, "Cost of the cosine distance between normals.", "", (0, 1000))
+    plane_weight: float = _setting(1.0, "Cost of lying one voxel off the other's plane.", "", (0, 1000))
+    concavity_weight: float = _setting(6.0, "Cost of a concave crease.", "", (0, 1000))
+    fpfh_weight: float = _setting(2.0, "Cost of the cosine distance between FPFH descriptors.", "", (0, 1000))
+    feature_weight: float = _setting(0.0, "Cost of the cosine distance between features.", "", (0, 1000))
+    anchor_iterations: int = _setting(3, "Rounds of mean shift. 0: no anchors.", "", (0, 1000))
+    anchor_reach: float = _setting(0.01, "A feature moves to its anchor within this cosine distance.", "", (0, 2))
+    gravity_weight: float = _setting(
+        1.0, "Trust in gravity as evidence for floors, ceilings and table tops.", "", (0, 10)
+    )
+    prototype_weight: float = _setting(0.05, "Trust in what each label looks like elsewhere in this map.", "", (0, 1))
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        if self.min_range >= self.max_range:
+            raise GeozeError(f"min_range is {self.min_range:g} and max_range {self.max_range:g}: raise max_range")
+
+    @classmethod
+    def load(cls, *sources: str | Path | Mapping[str, Any]) -> Config:
+        """Settings from presets, YAML files and mappings. Later ones win."""
+        values = merge_settings(*sources)
+        for name in values:
+            if name not in SETTINGS:
+                nearest = difflib.get_close_matches(name, SETTINGS, n=1, cutoff=0)[0]
+                raise GeozeError(f"there is no setting {name!r}: did you mean {nearest!r}?")
+        return cls(**values)
+
+
+SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def merge_settings(*sources: str | Path | Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for source in sources:
+        settings = source if isinstance(source, Mapping) else _read_settings(source)
+        values |= {str(name).strip().lower().replace("-", "_"): value for name, value in settings.items()}
+    return values
+
+
+def _read_settings(source: str | Path) -> dict[str, Any]:
+    """A preset or a YAML file: plain `name: value` lines, or a ROS parameter file."""
+    path = PRESETS / f"{source}.yaml" if source in preset_names() else Path(source).expanduser()
+    if not path.is_file():
+        raise GeozeError(
+            f"config {str(source)!r} does not exist: give a YAML file or one of {', '.join(preset_names())}"
+        )
+    try:
+        settings = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise GeozeError(f"{path} is not valid YAML ({one_line(error)}): correct it") from None
+    if not isinstance(settings, dict):
+        raise GeozeError(f"{path} holds no settings: write one `name: value` on each line")
+    nodes = {name: part for name, part in settings.items() if isinstance(part, dict) and "ros__parameters" in part}
+    if not nodes:
+        return settings
+    ours = [nodes[name] for name in ("/**", "geoze", "/geoze") if name in nodes]
+    if not ours:
+        raise GeozeError(f"{path} has parameters for {', '.join(nodes)} only: put them under `geoze` or `/**`")
+    settings = merge_settings(*(part["ros__parameters"] or {} for part in ours))
+    settings.pop("use_sim_time", None)
+    return settings
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    """The value as the setting's type, which may have come as text."""
+    kind = type(field.default)
+    if kind is str:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else "" if value is None else str(value)
+    if kind is bool:
+        if str(value).strip().lower() not in _BOOLEANS:
+            raise GeozeError(f"{field.name} is {value!r}: set it to true or false")
+        return _BOOLEANS[str(value).strip().lower()]
+    low, high = field.metadata["limits"]
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = float("nan")
+    if not low <= number <= high or kind(number) != number:
+        wanted = f"{'a whole' if kind is int else 'a'} number from {low:g} to {high:g}"
+        unit = f" (in {field.metadata['unit']})" if field.metadata["unit"] else ""
+        raise GeozeError(f"{field.name} is {value!r}: set it to {wanted}{unit}")
+    return kind(number)

@@ -1,0 +1,34 @@
+"""Images as a vision transformer wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+# A panorama is shrunk until its long side is this many times the wanted short side: attention is quadratic.
+_MAX_ASPECT = 2.5
+
+
+def grid_shape(image: np.ndarray, short_side: float) -> tuple[int, int]:
+    """Rows and columns of patches that keep the image's proportions."""
+    height, width = image.shape[:2]
+    scale = short_side / max(min(height, width), max(height, width) / _MAX_ASPECT)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def model_input(
+    image: np.ndarray, grid: tuple[int, int], patch: int, statistics: Mapping[str, Any], like: Tensor
+) -> Tensor:
+    """The whole image, resized and normalised: (1, 3, height, width), with the type and device of `like`."""
+    height, width = grid[0] * patch, grid[1] * patch
+    resized = cv2.resize(
+        image, (width, height), interpolation=cv2.INTER_AREA if height < len(image) else cv2.INTER_CUBIC
+    )
+    pixels = torch.from_numpy(resized).to(like.device) / 255
+    pixels = (pixels - pixels.new_tensor(statistics["mean"])) / pixels.new_tensor(statistics["std"])
+    return pixels.permute(2, 0, 1)[None].to(like.dtype)

@@ -1,0 +1,18 @@
+"""Errors that a user can act on. Each message is one line that says what to do."""
+
+
+class GeozeError(Exception):
+    """Bad input, a bad setting or something missing."""
+
+
+class FrameError(GeozeError):
+    """One sensor frame cannot be used; later ones may be fine."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def one_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,0 +1,1 @@
+"""A labelled cloud as files for other programs and for people."""

@@ -1,0 +1,94 @@
+"""A picture of a map: its true colours beside its labels, with a legend."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from geoze_ros.cloud import LabelledCloud
+from geoze_ros.files import replacing
+from geoze_ros.mapping.store import VoxelStore
+
+_WIDTH, _HEIGHT = 800, 600
+_BACKGROUND = (24, 26, 32)
+_ELEVATIONS = {"one side": math.radians(22), "all round": math.radians(55)}
+_LEGEND_LABELS, _LEGEND_ROW = 40, 30
+
+
+def write_preview(path: Path, cloud: LabelledCloud, store: VoxelStore) -> None:
+    brightness = cloud.colours.mean(axis=1, keepdims=True) / 255
+    tinted = cloud.palette[cloud.labels] * (0.65 + 0.5 * brightness)
+    with replacing(path) as partial:
+        draw_panels({"Camera colours": cloud.colours, "Labels": tinted}, cloud, store).save(partial)
+
+
+def draw_panels(panels: dict[str, np.ndarray], cloud: LabelledCloud, store: VoxelStore) -> Image.Image:
+    """The cloud once for each named set of point colours, above a legend of its commonest labels."""
+    shown, shade = _rasterise(cloud.positions, store)
+    font = ImageFont.load_default(18)
+    width = _WIDTH * len(panels)
+    counts = np.bincount(cloud.labels, minlength=len(cloud.names))
+    common = [int(index) for index in np.argsort(-counts, kind="stable")[:_LEGEND_LABELS] if counts[index]]
+    places = _flow([font.getlength(cloud.names[index]) + 48 for index in common], width)
+
+    picture = Image.new("RGB", (width, _HEIGHT + _LEGEND_ROW * (places[-1][1] + 1 if places else 0) + 12), _BACKGROUND)
+    draw = ImageDraw.Draw(picture)
+    for column, (title, colours) in enumerate(panels.items()):
+        pixels = np.vstack([colours, _BACKGROUND])[shown] * shade[..., None]
+        picture.paste(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), (column * _WIDTH, 0))
+        draw.text((column * _WIDTH + 16, 10), title, "white", font, stroke_width=2, stroke_fill=_BACKGROUND)
+    for index, (x, row) in zip(common, places, strict=True):
+        y = _HEIGHT + 8 + row * _LEGEND_ROW
+        draw.rounded_rectangle((x, y + 2, x + 18, y + 20), 4, tuple(cloud.palette[index].tolist()))
+        draw.text((x + 26, y), cloud.names[index], "white", font)
+    return picture
+
+
+def _flow(widths: Sequence[float], line_width: int) -> list[tuple[float, int]]:
+    places, x, row = [], 16.0, 0
+    for width in widths:
+        if x + width > line_width:
+            x, row = 16.0, row + 1
+        places.append((x, row))
+        x += width
+    return places
+
+
+def _rasterise(positions: np.ndarray, store: VoxelStore) -> tuple[np.ndarray, np.ndarray]:
+    """The point shown in each pixel (-1 for none), and a shade that outlines steps in depth."""
+    if len(positions) == 0:
+        return np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH))
+    to_sensor = store["to_sensor"].float().cpu().numpy()
+    axes = _view_axes(to_sensor.mean(axis=0), store.image_up)
+    x, y, nearness = axes @ (positions - positions.mean(axis=0)).T
+    (left, right), (top, bottom) = np.percentile(x, [0.5, 99.5]), np.percentile(y, [0.5, 99.5])
+    scale = 0.92 * min(_WIDTH / (right - left + store.voxel_size), _HEIGHT / (bottom - top + store.voxel_size))
+    column = ((x - (left + right) / 2) * scale + _WIDTH / 2).astype(int)
+    row = ((y - (top + bottom) / 2) * scale + _HEIGHT / 2).astype(int)
+    # Surfaces that were seen from below or behind, such as ceilings, would hide the rest.
+    drawn = (column >= 0) & (column < _WIDTH) & (row >= 0) & (row < _HEIGHT) & (to_sensor @ axes[2] > -0.2)
+    order = np.flatnonzero(drawn)[np.argsort(nearness[drawn])]
+    ranks = np.zeros((_HEIGHT, _WIDTH))
+    np.maximum.at(ranks, (row[order], column[order]), np.arange(1, len(order) + 1))
+    size = min(math.ceil(1.15 * store.voxel_size * scale), 64)
+    shown = np.append(-1, order)[cv2.dilate(ranks, np.ones((size, size))).astype(int)]
+    depth = np.append(nearness, nearness.min())[shown]
+    step = (cv2.dilate(depth, np.ones((3, 3))) - depth) / (store.voxel_size + 1 / scale)
+    return shown, np.where(shown < 0, 1, 0.55 + 0.45 * np.exp(-(step - 2).clip(0) / 6))
+
+
+def _view_axes(to_sensor: np.ndarray, image_up: np.ndarray) -> np.ndarray:
+    """Right, down and towards the viewer: from the sensors' side, somewhat above them."""
+    axis = int(np.abs(image_up).argmax())
+    up = np.eye(3)[axis] * math.copysign(1, image_up[axis])
+    side = to_sensor - up * (to_sensor @ up)
+    elevation = _ELEVATIONS["one side" if np.linalg.norm(side) > 0.5 else "all round"]
+    side = side / np.linalg.norm(side) if np.linalg.norm(side) > 1e-3 else np.roll(up, 1)
+    towards = side * math.cos(elevation) + up * math.sin(elevation)
+    right = np.cross(up, side)
+    return np.stack([right, np.cross(right, towards), towards])

@@ -1,0 +1,1 @@
+"""The sparse voxel map: keys, storage, fusion and files."""

@@ -1,0 +1,1 @@
+"""From features to words: vocabularies, labels and objects."""

@@ -1,0 +1,26 @@
+"""Built-in knowledge of common words, from words.yaml."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import yaml
+
+_WORDS = yaml.safe_load(Path(__file__).with_name("words.yaml").read_text(encoding="utf-8"))
+
+BUILT_IN_VOCABULARIES: dict[str, list[str]] = _WORDS["vocabularies"]
+BACKGROUND: list[str] = list(dict.fromkeys(sum(BUILT_IN_VOCABULARIES.values(), _WORDS["background"])))
+
+
+def synonyms_of(name: str) -> list[str]:
+    return _WORDS["synonyms"].get(name) or _WORDS["synonyms"].get(name.removesuffix("s"), [])
+
+
+def surface_of(name: str) -> str | None:
+    """`ground`, `overhead` or `raised` if the words name such a surface."""
+    words = name.split()
+    # In "lamp on the floor" the last word is not the thing.
+    if {"on", "in", "of", "at", "by", "near", "under", "above", "beside", "to", "from", "with"} & set(words):
+        return None
+    forms = {name, words[-1], words[-1].removesuffix("s")}
+    return next((kind for kind, known in _WORDS["surfaces"].items() if forms.intersection(known)), None)

@@ -1,0 +1,37 @@
+# What the labeller knows about common words. Any other word works too, by its own text alone.
+
+vocabularies:
+  indoor: [wall, floor, ceiling, door, window, stairs, table, chair, sofa, bed, cabinet, shelves, counter, sink,
+           toilet, refrigerator, oven, screen, lamp, picture, curtain, plant, books, box, bag, clothes, trash can,
+           person]
+  outdoor: [road, sidewalk, grass, vegetation, building, fence, pole, traffic sign, traffic light, traffic cone,
+            car, truck, bus, bicycle, motorcycle, person]
+
+# A query competes with these and with both vocabularies.
+background: [object, thing, texture, clutter, furniture, sky, shadow]
+
+# A label scores as the best of its names. Only collective words and ambiguous ones are listed:
+# kinds of an ordinary thing ("armchair", "tiled floor") take points from its neighbours in a vocabulary.
+synonyms:
+  vegetation: [tree, bush, hedge]
+  greenery: [tree, bush, hedge]
+  terrain: [grass, soil, sand]
+  vehicle: [car, truck, bus, van]
+  animal: [dog, cat, horse, cow, bird]
+  appliance: [refrigerator, oven, microwave, washing machine]
+  people: [person]
+  human: [person]
+  pedestrian: [person]
+  tv: [television]
+  fridge: [refrigerator]
+  couch: [sofa]
+  bin: [trash can]
+  monitor: [computer screen]
+  mouse: [computer mouse]
+
+# Where gravity lets a thing be. A phrase such as "wooden floor" counts as its last word.
+surfaces:
+  ground: [floor, flooring, ground, road, street, sidewalk, pavement, footpath, path, asphalt, crosswalk, driveway,
+           parking lot, grass, lawn, terrain, soil, dirt, gravel, sand, mud, carpet, rug, mat, doormat, puddle, ramp]
+  overhead: [ceiling]
+  raised: [table, desk, counter, countertop, worktop, workbench]

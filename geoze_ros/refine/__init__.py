@@ -1,0 +1,1 @@
+"""GeoZe: geometry-driven aggregation of vision-language features."""

@@ -1,0 +1,58 @@
+"""What gravity says of a surface: whether it can be ground, overhead, or a raised top.
+
+Heights count only against nearby surfaces, never against z = 0, so ramps and upper storeys are ground too.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from geoze_ros.mapping.keys import cube_steps, find, pack
+from geoze_ros.refine.graph import Graph, gather
+from geoze_ros.refine.superpoints import Superpoints
+
+KINDS = ("ground", "overhead", "raised")
+
+# A surface is raised when another that faces up lies between a step and a storey below it (metres).
+_STEP, _STOREY = 0.25, 1.9
+# Rise over run that the ground may have.
+_SLOPE = 0.2
+_CELL_METRES, _CELL_VOXELS = 0.6, 6
+_MIN_VOXELS = 3
+
+
+def z_is_up(image_up: np.ndarray) -> bool:
+    """Whether the cameras were roughly upright in the map frame. In a camera's own frame they are not."""
+    return bool(image_up[2] > 0.7 * np.linalg.norm(image_up))
+
+
+def support(superpoints: Superpoints, normals: Tensor, voxel_size: float) -> Tensor:
+    """For each superpoint and each of KINDS: up to 1 for evidence in favour, down to -1 for evidence against."""
+    points = superpoints.surface.points * voxel_size
+    up, down = torch.sigmoid(10 * (normals[:, 2] - 0.6)), torch.sigmoid(10 * (-normals[:, 2] - 0.5))
+    solid = (normals[:, 2] > 0.7) & (superpoints.sizes >= _MIN_VOXELS)
+    height = _height_over_lower_tops(points, F.normalize(normals, dim=1), solid, voxel_size)
+    raised = torch.sigmoid((height - _STEP) / (0.2 * _STEP))
+    return 2 * torch.stack([up * (1 - raised), down, up], dim=1) - 1
+
+
+def _height_over_lower_tops(points: Tensor, normals: Tensor, tops: Tensor, voxel_size: float) -> Tensor:
+    keys = pack((points / max(_CELL_METRES, _CELL_VOXELS * voxel_size)).floor().long())
+    top_rows = tops.nonzero()[:, 0]
+    top_rows = top_rows[points[top_rows, 2].argsort()]
+    top_keys, order = keys[top_rows].sort(stable=True)
+    cells, counts = top_keys.unique_consecutive(return_counts=True)
+    # The lower quartile stands for a cell: its very lowest point may be noise.
+    low = points[top_rows[order[counts.cumsum(0) - counts + counts // 4]]]
+
+    asking = (normals[:, 2] > 0.3).nonzero()[:, 0]
+    homes, home = keys[asking].unique(return_inverse=True)
+    graph = Graph.from_table(find(cells, homes[:, None] + cube_steps(2, keys.device))[home], len(cells))
+    line = gather(points[asking], graph.rows) - gather(low, graph.columns)
+    # A point on a slope is high above its foot, but not out of its own plane.
+    height = torch.minimum(line[2], (line * gather(normals[asking], graph.rows)).sum(dim=0))
+    height = torch.where(line[2] < _STOREY, height - _SLOPE * torch.hypot(line[0], line[1]), 0)
+    return points.new_zeros(len(points)).index_copy_(0, asking, graph.row_maxima(height).clamp(min=0))

@@ -1,0 +1,1 @@
+"""Sensor messages to posed frames. Serves rclpy and rosbags messages alike."""

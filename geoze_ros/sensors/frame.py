@@ -1,0 +1,76 @@
+"""What the map takes in: points with a pose, and the posed images that show them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from geoze_ros.errors import FrameError
+from geoze_ros.sensors.camera import Camera
+
+# Depth images are thinned to about this many points, still several for each voxel.
+_DEPTH_POINTS = 80_000
+
+
+def _checked_pose(pose: np.ndarray) -> np.ndarray:
+    pose = np.asarray(pose, dtype=np.float64)
+    rigid = pose.shape == (4, 4) and np.isfinite(pose).all()
+    if not rigid or not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2):
+        raise FrameError("transform", "a pose is not a finite 4x4 rotation and translation: check its source")
+    return pose
+
+
+@dataclass
+class View:
+    """An RGB image (height, width, 3; uint8). `pose` takes its optical frame to the map frame."""
+
+    image: np.ndarray
+    camera: Camera
+    pose: np.ndarray
+    name: str = "camera"
+
+    def __post_init__(self) -> None:
+        self.pose = _checked_pose(self.pose)
+        expected = (self.camera.height, self.camera.width, 3)
+        if self.image.shape != expected or self.image.dtype != np.uint8:
+            raise FrameError(
+                "image", f"the image is {self.image.dtype} {self.image.shape}: this camera needs uint8 {expected}"
+            )
+
+
+@dataclass
+class Frame:
+    """Points (N, 3; metres) in a range sensor's frame. `pose` takes that frame to the map frame."""
+
+    points: np.ndarray
+    pose: np.ndarray
+    views: list[View] = field(default_factory=list)
+    stamp: float | None = None
+
+    def __post_init__(self) -> None:
+        self.pose = _checked_pose(self.pose)
+        self.points = np.require(self.points, np.float32, "CW")
+        if self.points.ndim != 2 or self.points.shape[1] != 3:
+            raise FrameError("cloud", f"points have shape {self.points.shape}: give them as (N, 3)")
+
+    @classmethod
+    def from_rgbd(cls, image: np.ndarray, depth: np.ndarray, camera: Camera, pose: np.ndarray | None = None) -> Frame:
+        """A frame from an image and its aligned depth: float metres or uint16 millimetres, 0 or NaN in holes."""
+        pose = np.eye(4) if pose is None else pose
+        return cls(depth_points(depth, camera), pose, [View(image, camera, pose)])
+
+
+def depth_points(depth: np.ndarray, camera: Camera) -> np.ndarray:
+    """Points in the optical frame. Holes stay in as zero or non-finite points, which fusion drops."""
+    if depth.ndim != 2 or depth.size == 0:
+        raise FrameError("depth", f"depth has shape {depth.shape}: give one channel, (height, width)")
+    stride = math.ceil(math.sqrt(depth.size / _DEPTH_POINTS))
+    metres = depth[::stride, ::stride].astype(np.float32)
+    if depth.dtype.kind != "f":
+        metres *= 0.001
+    with np.errstate(invalid="ignore", over="ignore"):
+        return camera.resized(depth.shape[1], depth.shape[0]).rays(stride).reshape(-1, 3) * metres.clip(0).reshape(
+            -1, 1
+        )

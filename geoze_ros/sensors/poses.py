@@ -1,0 +1,38 @@
+"""Stamps, frame names and transforms as messages carry them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def stamp_ns(message: Any) -> int:
+    return int(message.header.stamp.sec) * 10**9 + int(message.header.stamp.nanosec)
+
+
+def frame_id(message: Any) -> str:
+    return str(message.header.frame_id).lstrip("/")
+
+
+def transform_values(transform: Any) -> tuple[float, ...]:
+    """A Transform message as x, y, z and a quaternion (x, y, z, w)."""
+    t, q = transform.translation, transform.rotation
+    return t.x, t.y, t.z, q.x, q.y, q.z, q.w
+
+
+def pose_matrix(values: tuple[float, ...] | np.ndarray) -> np.ndarray:
+    pose = np.eye(4)
+    pose[:3, 3] = values[:3]
+    pose[:3, :3] = Rotation.from_quat(values[3:]).as_matrix()
+    return pose
+
+
+def ancestry(frame: str, parents: Mapping[str, str]) -> list[str]:
+    """A frame and the frames above it, ending with the root of its tree."""
+    chain = [frame]
+    while chain[-1] in parents and parents[chain[-1]] not in chain:
+        chain.append(parents[chain[-1]])
+    return chain

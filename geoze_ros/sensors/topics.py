@@ -1,0 +1,165 @@
+"""Which topics to map from, chosen among those of a bag or a live graph."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from geoze_ros.config import Config
+from geoze_ros.errors import GeozeError
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
+INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+
+_NOT_COLOUR = re.compile(
+    r"(^|[/_])(infra\d*|ir|disparity|confidence|mask|overlay|(range|signal|reflec|nearir)_image)($|[/_])"
+)
+_TRANSPORT = re.compile(r"/compressed(Depth)?$")
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The chosen topics. `infos` gives the CameraInfo topic of each colour and depth topic."""
+
+    colours: tuple[str, ...]
+    depths: tuple[str, ...]
+    clouds: tuple[str, ...]
+    infos: Mapping[str, str]
+
+    @property
+    def ranges(self) -> tuple[str, ...]:
+        return self.depths + self.clouds
+
+    @property
+    def preset(self) -> str:
+        """The settings that suit this kind of sensor."""
+        return "outdoor" if self.clouds else "indoor"
+
+    def colours_for(self, range_topic: str) -> tuple[str, ...]:
+        """A cloud is seen by every camera; a depth image by those nearest to it in name."""
+        if range_topic in self.clouds:
+            return self.colours
+        closest = max(_shared_depth(range_topic, colour) for colour in self.colours)
+        return tuple(colour for colour in self.colours if _shared_depth(range_topic, colour) == closest)
+
+    def __str__(self) -> str:
+        kinds = {"rgb": self.colours, "depth": self.depths, "cloud": self.clouds}
+        return "; ".join(f"{kind} {', '.join(topics)}" for kind, topics in kinds.items() if topics)
+
+
+def find_rig(types: Mapping[str, str], config: Config) -> Rig:
+    """Take the topics that `config` names, and find the others. `types` maps each topic to its message type."""
+    images = sorted(topic for topic, kind in types.items() if kind in IMAGE_TYPES)
+    all_clouds = sorted(topic for topic, kind in types.items() if kind == CLOUD_TYPE)
+    all_infos = sorted(topic for topic, kind in types.items() if kind == INFO_TYPE)
+
+    depths = _named(config.depth, "depth", images)
+    clouds = _named(config.cloud, "cloud", all_clouds)
+    if not depths and not clouds:
+        depths = _one_per_camera([topic for topic in images if _is_depth(topic)], all_infos)
+        clouds = [] if depths else [topic for topic in all_clouds if not _is_our_map(topic, types)]
+        if not depths and not clouds:
+            raise GeozeError(
+                f"no depth image or PointCloud2 topic: provide one, or name it with `depth` ({_list(images)})"
+            )
+        if len(clouds) > 1:
+            raise GeozeError(f"several PointCloud2 topics: name the sensors with `cloud` ({_list(clouds)})")
+
+    colours = _named(config.rgb, "rgb", images)
+    if not colours:
+        found = [topic for topic in images if topic not in depths and not _is_depth(topic)]
+        colours = _one_per_camera([topic for topic in found if not _NOT_COLOUR.search(topic)], all_infos)
+    if not colours:
+        raise GeozeError(f"no colour image topic: provide one, or name it with `rgb` ({_list(images)})")
+
+    named_infos = _named(config.camera_info, "camera_info", all_infos)
+    if named_infos and len(named_infos) != len(colours):
+        raise GeozeError(f"`camera_info` needs one topic for each of {', '.join(colours)}, in that order")
+    infos = dict(zip(colours, named_infos, strict=False))
+    for topic in colours + depths:
+        info = infos.get(topic) or _info_of(topic, all_infos)
+        if info is None and topic in depths and len(colours) == 1:
+            info = infos[colours[0]]  # registered depth often has no CameraInfo of its own
+        if info is None:
+            raise GeozeError(
+                f"no CameraInfo for {topic}: provide {_namespace(topic)}/camera_info, "
+                f"or name it with `camera_info` ({_list(all_infos)})"
+            )
+        infos[topic] = info
+    return Rig(tuple(colours), tuple(depths), tuple(clouds), infos)
+
+
+def is_rectified(topic: str) -> bool:
+    return re.search(r"(^|[/_])rect(ified)?($|[/_])", topic) is not None
+
+
+def _named(setting: str, name: str, available: list[str]) -> list[str]:
+    chosen = []
+    for topic in setting.replace(",", " ").split():
+        full = "/" + topic.strip("/")
+        forms = [form for form in (full, f"{full}/compressedDepth", f"{full}/compressed") if form in available]
+        if not forms:
+            raise GeozeError(f"topic {topic} is missing or of the wrong type: correct `{name}` ({_list(available)})")
+        chosen.append(forms[0])
+    return chosen
+
+
+def _is_our_map(topic: str, types: Mapping[str, str]) -> bool:
+    return topic.endswith("/geoze/cloud") or types.get(f"{_namespace(topic)}/labels") == "geoze_ros/msg/LabelSet"
+
+
+def _is_depth(topic: str) -> bool:
+    # The first part names the device, and a "depth_camera" has colour topics too.
+    parts = _TRANSPORT.sub("", topic).lower().strip("/").split("/")
+    says_colour = any(part in ("color", "colour", "rgb") for part in parts[-2:])
+    return any("depth" in part for part in parts[-2:]) and not says_colour
+
+
+def _one_per_camera(topics: list[str], infos: list[str]) -> list[str]:
+    """Drop other transports and variants of the same image, and depth that also comes aligned to colour."""
+    # image_transport advertises every transport for every image, whether it suits or not.
+    topics = [topic for topic in topics if _is_depth(topic) or not topic.endswith("Depth")]
+    topics = [topic for topic in topics if _info_of(topic, infos)] or topics
+    topics = [topic for topic in topics if "aligned_depth_to_color" in topic] or topics
+
+    def preference(topic: str) -> tuple[bool, bool, bool, bool]:
+        return (
+            "mono" in topic or "gray" in topic,
+            topic.endswith("/compressed"),
+            topic.endswith("Depth"),
+            not is_rectified(topic),
+        )
+
+    best: dict[str, str] = {}
+    for topic in sorted(topics, key=preference):
+        best.setdefault(_namespace(topic), topic)
+    return sorted(best.values())
+
+
+def _info_of(topic: str, infos: list[str]) -> str | None:
+    """The CameraInfo beside an image topic, or else the only one in its namespace or in the one above."""
+    namespace = _namespace(topic)
+    for candidate in (f"{namespace}/camera_info", f"{_TRANSPORT.sub('', topic)}/camera_info"):
+        if candidate in infos:
+            return candidate
+    for folder in (namespace, _namespace(namespace)):
+        beside = [info for info in infos if _namespace(info) == folder]
+        if len(beside) == 1:
+            return beside[0]
+    return None
+
+
+def _namespace(topic: str) -> str:
+    return _TRANSPORT.sub("", topic).rpartition("/")[0]
+
+
+def _shared_depth(a: str, b: str) -> int:
+    """How many leading name parts two topics share."""
+    pairs = zip(a.split("/"), b.split("/"), strict=False)
+    return next((index for index, (x, y) in enumerate(pairs) if x != y), len(a))
+
+
+def _list(topics: list[str]) -> str:
+    return f"found: {', '.join(topics)}" if topics else "found none"
