@@ -1,6 +1,7 @@
 # GeoZe as published, as far as a sparse voxel map allows: see docs/method.md.
 /**:
   ros__parameters:
+    superpoint_size: 3
     superpoint_iterations: 8
     sinkhorn_iterations: 5
     global_iterations: 1

@@ -60,11 +60,11 @@ class Config:
     precision: str = _setting("auto", "`fp32`, `bf16`, `fp16`, or `auto` for the fastest on the device.")
 
     labels: str = _setting("indoor", "`indoor`, `outdoor`, words separated by commas, or a file of them.")
-    query_threshold: float = _setting(0.5, "Least score of an answer to a query.", "", (0, 1))
+    query_threshold: float = _setting(0.25, "Least score of an answer to a query.", "", (0, 1))
     publish_period: float = _setting(1.0, "Shortest time between two `~/cloud` messages.", "s", (0, 3600))
 
     refine: bool = _setting(True, "Refine the fused features. Off, none of the settings below applies.")
-    superpoint_size: int = _setting(3, "Spacing of the superpoints' seeds.", "voxels", (2, 12))
+    superpoint_size: int = _setting(4, "Spacing of the superpoints' seeds.", "voxels", (2, 12))
     superpoint_iterations: int = _setting(3, "Rounds of optimal transport.", "", (1, 100))
     sinkhorn_iterations: int = _setting(1, "Rounds of each Sinkhorn normalisation.", "", (0, 100))
     global_iterations: int = _setting(16, "Rounds of aggregation among superpoints.", "", (0, 100))
@@ -73,14 +73,14 @@ class Config:
     normal_weight: float = _setting(1.0, "Cost of the cosine distance between normals.", "", (0, 1000))
     plane_weight: float = _setting(1.0, "Cost of lying one voxel off the other's plane.", "", (0, 1000))
     concavity_weight: float = _setting(6.0, "Cost of a concave crease.", "", (0, 1000))
-    fpfh_weight: float = _setting(2.0, "Cost of the cosine distance between FPFH descriptors.", "", (0, 1000))
+    fpfh_weight: float = _setting(1.0, "Cost of the cosine distance between FPFH descriptors.", "", (0, 1000))
     feature_weight: float = _setting(0.0, "Cost of the cosine distance between features.", "", (0, 1000))
     anchor_iterations: int = _setting(3, "Rounds of mean shift. 0: no anchors.", "", (0, 1000))
-    anchor_reach: float = _setting(0.01, "A feature moves to its anchor within this cosine distance.", "", (0, 2))
+    anchor_reach: float = _setting(0.005, "A feature moves to its anchor within this cosine distance.", "", (0, 2))
     gravity_weight: float = _setting(
         1.0, "Trust in gravity as evidence for floors, ceilings and table tops.", "", (0, 10)
     )
-    prototype_weight: float = _setting(0.05, "Trust in what each label looks like elsewhere in this map.", "", (0, 1))
+    prototype_weight: float = _setting(0.03, "Trust in what each label looks like elsewhere in this map.", "", (0, 1))
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -142,7 +142,7 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """The value as the setting's type, which may have come as text."""
     kind = type(field.default)
     if kind is str:
-        return ",".join(map(str, value)) if isinstance(value, list | tuple) else "" if value is None else str(value)
+        return _as_text(value)
     if kind is bool:
         if str(value).strip().lower() not in _BOOLEANS:
             raise GeozeError(f"{field.name} is {value!r}: set it to true or false")
@@ -157,3 +157,13 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         unit = f" (in {field.metadata['unit']})" if field.metadata["unit"] else ""
         raise GeozeError(f"{field.name} is {value!r}: set it to {wanted}{unit}")
     return kind(number)
+
+
+def _as_text(value: Any) -> str:
+    """YAML lists and `name: synonyms` pairs, in the form that the command line takes."""
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {_as_text(part)}" for name, part in value.items())
+    if isinstance(value, list | tuple):
+        parts = [_as_text(part) for part in value]
+        return ("; " if any(":" in part for part in parts) else ",").join(parts)
+    return "" if value is None else str(value)

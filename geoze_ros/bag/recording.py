@@ -17,7 +17,7 @@ from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError, one_line
 from geoze_ros.sensors.capture import Matcher
 from geoze_ros.sensors.frame import Frame
-from geoze_ros.sensors.poses import ancestry, frame_id
+from geoze_ros.sensors.poses import WORLD_FRAMES, ancestry, frame_id
 from geoze_ros.sensors.topics import find_rig
 
 _TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
@@ -40,6 +40,7 @@ class Recording:
         self._tree = TransformTree()
         self._first_infos: dict[str, Any] = {}
         self._read_transforms_and_calibration()
+        self.assumes_still = False
         self.fixed_frame = self._config.fixed_frame.lstrip("/") or self._root_frame()
         self.drops: Counter[str] = Counter()
         self.first_problems: dict[str, str] = {}
@@ -116,6 +117,7 @@ class Recording:
                 f"the bag has no transform to {sensor!r}, the frame of {topic}: record /tf and /tf_static, "
                 "or set `fixed_frame` to that frame if the sensor stood still"
             )
+        self.assumes_still = not self._tree.moves(sensor) and root not in WORLD_FRAMES
         return root
 
     def _messages(self, topics: Iterable[str]) -> Iterator[tuple[str, int, Any]]:

@@ -50,6 +50,9 @@ class TransformTree:
             up[: up.index(common)], stamp
         )
 
+    def moves(self, frame: str) -> bool:
+        return any(link not in self._static for link in ancestry(frame, self.parents)[:-1])
+
     def _chain(self, frames: list[str], stamp: int) -> np.ndarray:
         pose = np.eye(4)
         for frame in frames:

@@ -23,6 +23,7 @@ from geoze_ros.query.vocabulary import read_vocabulary
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.demo import demo_capture
 from geoze_ros.sensors.frame import Frame
+from geoze_ros.sensors.poses import still_sensor_note
 
 _CLOUD, _MAP, _PREVIEW = "cloud.ply", "map.geoze", "preview.png"
 
@@ -38,6 +39,8 @@ def run_map(options: Namespace) -> None:
     settings = _mapping_settings(options)
     recording = Recording(options.bag, Config.load(settings))
     _note(f"Mapping in frame {recording.fixed_frame} with {recording.rig.preset} settings: {recording.rig}")
+    if recording.assumes_still:
+        _note(still_sensor_note(recording.fixed_frame))
     scene = _new_scene(Config.load(recording.rig.preset, settings, {"fixed_frame": recording.fixed_frame}), options)
     try:
         _integrate(recording, scene)

@@ -16,7 +16,7 @@ from geoze_ros.mapping.store import VoxelStore
 
 _WIDTH, _HEIGHT = 800, 600
 _BACKGROUND = (24, 26, 32)
-_ELEVATIONS = {"one side": math.radians(22), "all round": math.radians(55)}
+_ELEVATIONS = {"one side": math.radians(15), "all round": math.radians(55)}
 _LEGEND_LABELS, _LEGEND_ROW = 40, 30
 
 
@@ -75,7 +75,7 @@ def _rasterise(positions: np.ndarray, store: VoxelStore) -> tuple[np.ndarray, np
     order = np.flatnonzero(drawn)[np.argsort(nearness[drawn])]
     ranks = np.zeros((_HEIGHT, _WIDTH))
     np.maximum.at(ranks, (row[order], column[order]), np.arange(1, len(order) + 1))
-    size = min(math.ceil(1.15 * store.voxel_size * scale), 64)
+    size = min(max(math.ceil(1.15 * store.voxel_size * scale), 2), 64)
     shown = np.append(-1, order)[cv2.dilate(ranks, np.ones((size, size))).astype(int)]
     depth = np.append(nearness, nearness.min())[shown]
     step = (cv2.dilate(depth, np.ones((3, 3))) - depth) / (store.voxel_size + 1 / scale)

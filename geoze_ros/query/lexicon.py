@@ -9,7 +9,8 @@ import yaml
 _WORDS = yaml.safe_load(Path(__file__).with_name("words.yaml").read_text(encoding="utf-8"))
 
 BUILT_IN_VOCABULARIES: dict[str, list[str]] = _WORDS["vocabularies"]
-BACKGROUND: list[str] = list(dict.fromkeys(sum(BUILT_IN_VOCABULARIES.values(), _WORDS["background"])))
+COMMON = list(dict.fromkeys(word for words in BUILT_IN_VOCABULARIES.values() for word in words))
+BACKGROUND: list[str] = COMMON + _WORDS["background"]
 
 
 def synonyms_of(name: str) -> list[str]:

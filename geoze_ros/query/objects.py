@@ -1,6 +1,8 @@
-"""Where a thing is: connected sets of voxels that match some text better than they match the background."""
+"""Where a thing is: connected sets of voxels that match some text better than they match common words."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 import scipy.sparse.csgraph
@@ -12,56 +14,63 @@ from geoze_ros.config import Config
 from geoze_ros.encoders import Encoder
 from geoze_ros.mapping.keys import pack, unpack
 from geoze_ros.mapping.store import VoxelStore
-from geoze_ros.query.lexicon import BACKGROUND, synonyms_of
+from geoze_ros.query.lexicon import BACKGROUND, COMMON, synonyms_of
 from geoze_ros.query.scores import LOGIT_SCALE, ROWS, Scorer
 from geoze_ros.query.vocabulary import Label
 from geoze_ros.refine.graph import Graph
 
 # Background words whose text is this like the query's mean the same, and do not compete with it.
 _SAME_MEANING = 0.93
-_MIN_VOXELS = 8
+# An answer of this many voxels keeps half its score.
+_HALF_SCORE_VOXELS = 10
 _MAX_MATCHES = 100
 
 
 class Search:
     def __init__(self, text: str, encoder: Encoder, config: Config) -> None:
-        wanted = Label(text, tuple(synonyms_of(text)))
-        self._wanted = Scorer([wanted], encoder, config, remember=False)
+        self._wanted = Scorer([Label(text, tuple(synonyms_of(text)))], encoder, config, remember=False)
         likeness = (encoder.encode_text(BACKGROUND, remember=True) @ self._wanted.texts.T).amax(dim=1).tolist()
         rivals = [word for word, like in zip(BACKGROUND, likeness, strict=True) if like < _SAME_MEANING]
-        # Giving each its own name as a synonym keeps the built-in ones, which may be the query, out.
+        # A rival's built-in synonyms may be the query itself, so it gets its own name instead.
         self._rivals = Scorer([Label(word, (word,) if synonyms_of(word) else ()) for word in rivals], encoder, config)
+        self._common = sum(word in COMMON for word in rivals)
         self._threshold = config.query_threshold
 
     def matches(self, store: VoxelStore) -> list[Match]:
         """Best first."""
-        relevance = self.relevance(store)
-        rows = (relevance > 0.5).nonzero()[:, 0]
+        rows, chances = self._candidates(store)
         if len(rows) == 0:
             return []
         groups = _connected_groups(store["key"][rows])
-        order = np.argsort(groups, kind="stable")
         sizes = np.bincount(groups)
         starts = sizes.cumsum() - sizes
-        positions = store["position"][rows].cpu().numpy()[order] + store.origin
-        low, high = np.minimum.reduceat(positions, starts), np.maximum.reduceat(positions, starts)
+        positions = store["position"][rows].cpu().numpy()[np.argsort(groups, kind="stable")] + store.origin
         centres = np.add.reduceat(positions, starts) / sizes[:, None]
-        scores = np.bincount(groups, relevance[rows].cpu().numpy()) / (sizes + _MIN_VOXELS)
-        best = [
-            index for index in np.argsort(-scores, kind="stable")[:_MAX_MATCHES] if scores[index] >= self._threshold
+        extents = np.maximum.reduceat(positions, starts) - np.minimum.reduceat(positions, starts) + store.voxel_size
+        scores = np.bincount(groups, chances.cpu().numpy()) / (sizes + _HALF_SCORE_VOXELS)
+        ranked = [
+            Match(float(scores[i]), tuple(centres[i].tolist()), tuple(extents[i].tolist()), int(sizes[i]))
+            for i in np.argsort(-scores, kind="stable")[:_MAX_MATCHES]
+            if scores[i] >= self._threshold
         ]
-        extents = high - low + store.voxel_size
-        return [
-            Match(float(scores[i]), tuple(centres[i].tolist()), tuple(extents[i].tolist()), int(sizes[i])) for i in best
-        ]
+        return [match for match in ranked if not any(_is_spill(match, other) for other in ranked)]
 
-    def relevance(self, store: VoxelStore) -> Tensor:
-        """For each voxel, from 0 to 1; a half where the query ties with its best rival."""
-        margins = []
+    def _candidates(self, store: VoxelStore) -> tuple[Tensor, Tensor]:
+        """The voxels where the query beats every common word, and its chance there against all the rivals."""
+        found, chances = [], []
         for rows in torch.arange(len(store), device=store.device).split(ROWS):
             features = store.features(rows)
-            margins.append(self._wanted(store, rows, features)[:, 0] - self._rivals(store, rows, features).amax(dim=1))
-        return torch.sigmoid(LOGIT_SCALE * torch.cat(margins))
+            margins = self._rivals(store, rows, features) - self._wanted(store, rows, features)
+            wins = margins[:, : self._common].amax(dim=1) < 0
+            found.append(rows[wins])
+            chances.append(1 / (1 + (LOGIT_SCALE * margins[wins]).exp().sum(dim=1)))
+        return torch.cat(found), torch.cat(chances)
+
+
+def _is_spill(match: Match, source: Match) -> bool:
+    """A patch is coarser than a thing's outline, so scraps of what lies behind the thing take its features."""
+    near = math.dist(match.center, source.center) < 1.2 * math.hypot(*source.size)
+    return near and match.score < source.score and 10 * match.voxels < source.voxels
 
 
 def _connected_groups(keys: Tensor) -> np.ndarray:

@@ -16,6 +16,7 @@ _SAMPLE = 60_000
 _HALF_TRUST = 50.0
 # Differences well below this are noise, and are not scaled up: a map of one wall has no others.
 _NOISE = 0.15
+_LEAST_UNIFORMITY = 0.4
 
 
 class Prototypes:
@@ -33,11 +34,13 @@ class Prototypes:
             sureness = (LOGIT_SCALE * scorer(store, part, features)).softmax(dim=1).clamp_(min=1e-6).square_().T
             sums = sums + sureness @ _soft_unit(features - self._centre)
             counts = counts + sureness.sum(dim=1, keepdim=True)
-        self._directions = _soft_unit(sums / counts) * counts / (counts + _HALF_TRUST * len(rows) / total)
+        means, trust = sums / counts, counts / (counts + _HALF_TRUST * len(rows) / total)
+        # Scaled so that a typical member scores about one, whether its label is uniform or varied.
+        self._directions = trust * _soft_unit(means) / means.norm(dim=1, keepdim=True).clamp(min=_LEAST_UNIFORMITY)
 
     def likeness(self, features: Tensor) -> Tensor:
-        """From -1 to 1, for each feature and label."""
-        return _soft_unit(features - self._centre) @ self._directions.T
+        """From 0 to about 1, for each feature and label."""
+        return (_soft_unit(features - self._centre) @ self._directions.T).clamp_(min=0)
 
 
 def _soft_unit(vectors: Tensor) -> Tensor:

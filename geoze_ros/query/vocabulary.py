@@ -59,6 +59,8 @@ def parse_labels(entries: Sequence[str]) -> tuple[Label, ...]:
     for entry in entries:
         head, _, tail = entry.partition(":")
         name = clean_text(head)
+        if ":" in tail or (tail and len(_cells(head)) > 1):
+            raise GeozeError(f"{entry!r} is unclear: separate labels that have synonyms with semicolons or new lines")
         if not any(character.isalnum() for character in name):
             raise GeozeError(f"label {entry!r} has no name: give it one, or remove it")
         if name in labels:
@@ -95,7 +97,8 @@ def _entries(text: str, where: str) -> list[str]:
     for number, row in rows.items():
         if len(_cells(row.partition(":")[0])) > 1:
             raise GeozeError(
-                f"{where}line {number}: {row!r} has several values: write one label a line, as `name` or `name: synonym, synonym`"
+                f"{where}line {number}: {row!r} has several values: "
+                "write one label a line, as `name` or `name: synonym, synonym`"
             )
     return list(rows.values())
 

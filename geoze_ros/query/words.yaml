@@ -7,8 +7,10 @@ vocabularies:
   outdoor: [road, sidewalk, grass, vegetation, building, fence, pole, traffic sign, traffic light, traffic cone,
             car, truck, bus, bicycle, motorcycle, person]
 
-# A query competes with these and with both vocabularies.
-background: [object, thing, texture, clutter, furniture, sky, shadow]
+# A voxel answers a query when it beats both vocabularies. Its score also weighs these other things it might be.
+background: [object, furniture, clutter, decoration, container, appliance, electronics, machine, tool, toy, food,
+             fruit, bottle, cup, bowl, basket, vase, clock, laptop, cable, pipe, radiator, shoe, hat, blanket, poster,
+             dog, cat, bird, flower, rock, water, sky]
 
 # A label scores as the best of its names. Only collective words and ambiguous ones are listed:
 # kinds of an ordinary thing ("armchair", "tiled floor") take points from its neighbours in a vocabulary.

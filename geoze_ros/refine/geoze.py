@@ -41,8 +41,5 @@ def geoze(voxels: Voxels, config: Config) -> tuple[Tensor, Tensor]:
         modes = anchors.find_anchors(aggregated, superpoints.surface.descriptors, config.anchor_iterations)
         features = anchors.project(features, surface.descriptors, modes, config.anchor_reach)
 
-    normals = aggregation.aggregate_locally(
-        superpoints.adjacent, superpoints.surface, superpoints.surface.normals, config
-    )
-    support = gravity.support(superpoints, normals, config.voxel_size)
+    support = gravity.support(superpoints, surface.normals, config)
     return features, superpoints.candidates.multiply(superpoints.candidates.sinkhorn(-superpoints.cost, 0), support)

@@ -10,9 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geoze_ros.config import Config
 from geoze_ros.mapping.keys import cube_steps, find, pack
 from geoze_ros.refine.graph import Graph, gather
 from geoze_ros.refine.superpoints import Superpoints
+from geoze_ros.refine.surface import contrast
 
 KINDS = ("ground", "overhead", "raised")
 
@@ -22,6 +24,8 @@ _STEP, _STOREY = 0.25, 1.9
 _SLOPE = 0.2
 _CELL_METRES, _CELL_VOXELS = 0.6, 6
 _MIN_VOXELS = 3
+# Evidence is full once one voxel in this many has a normal.
+_CERTAINTY = 2
 
 
 def z_is_up(image_up: np.ndarray) -> bool:
@@ -29,14 +33,20 @@ def z_is_up(image_up: np.ndarray) -> bool:
     return bool(image_up[2] > 0.7 * np.linalg.norm(image_up))
 
 
-def support(superpoints: Superpoints, normals: Tensor, voxel_size: float) -> Tensor:
+def support(superpoints: Superpoints, voxel_normals: Tensor, config: Config) -> Tensor:
     """For each superpoint and each of KINDS: up to 1 for evidence in favour, down to -1 for evidence against."""
-    points = superpoints.surface.points * voxel_size
+    graph, surface = superpoints.adjacent, superpoints.surface
+    votes = torch.cat([voxel_normals, voxel_normals.norm(dim=1, keepdim=True)], dim=1)
+    votes = superpoints.members.multiply(superpoints.shares, votes)
+    votes = graph.multiply(graph.sinkhorn(-contrast(graph, surface, surface, config), 0), votes)
+    # A lone scan line has no normals, and gives no evidence either way.
+    normals, certainty = votes[:, :3] / votes[:, 3:].clamp(min=1e-3), (_CERTAINTY * votes[:, 3:]).clamp(max=1)
+
     up, down = torch.sigmoid(10 * (normals[:, 2] - 0.6)), torch.sigmoid(10 * (-normals[:, 2] - 0.5))
-    solid = (normals[:, 2] > 0.7) & (superpoints.sizes >= _MIN_VOXELS)
-    height = _height_over_lower_tops(points, F.normalize(normals, dim=1), solid, voxel_size)
+    tops = (normals[:, 2] > 0.7) & (superpoints.sizes >= _MIN_VOXELS)
+    height = _height_over_lower_tops(surface.points * config.voxel_size, F.normalize(normals, dim=1), tops, config.voxel_size)
     raised = torch.sigmoid((height - _STEP) / (0.2 * _STEP))
-    return 2 * torch.stack([up * (1 - raised), down, up], dim=1) - 1
+    return certainty * (2 * torch.stack([up * (1 - raised), down, up], dim=1) - 1)
 
 
 def _height_over_lower_tops(points: Tensor, normals: Tensor, tops: Tensor, voxel_size: float) -> Tensor:

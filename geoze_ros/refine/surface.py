@@ -22,14 +22,14 @@ class Surface:
     """Voxels or superpoints."""
 
     points: Tensor  # in voxels
-    normals: Tensor
+    normals: Tensor  # unit, or zero where unknown
     colours: Tensor  # CIELAB / 10
     descriptors: Tensor  # unit FPFH
 
     @classmethod
     def of_voxels(cls, graph: Graph, points: Tensor, rgb: Tensor, to_sensor: Tensor) -> Surface:
-        normals = estimate_normals(graph, points, to_sensor)
-        return cls(points, normals, cielab(rgb) / 10, F.normalize(fpfh(graph, points, normals), dim=1))
+        normals, known = estimate_normals(graph, points, to_sensor)
+        return cls(points, normals * known[:, None], cielab(rgb) / 10, F.normalize(fpfh(graph, points, normals), dim=1))
 
     def pooled(self, members: Graph, weights: Tensor) -> Surface:
         """One weighted mean for each row of `members`."""

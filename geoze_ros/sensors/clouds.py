@@ -22,6 +22,8 @@ def decode_cloud(message: Any) -> np.ndarray:
     # Some drivers leave row_step at zero.
     strides = (max(message.row_step, message.width * message.point_step), message.point_step)
     try:
+        if len(message.data) == 0:  # NumPy would take an empty buffer for none, and make up the points
+            raise ValueError
         layout = np.dtype(
             {
                 "names": list("xyz"),

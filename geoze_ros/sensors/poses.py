@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+WORLD_FRAMES = ("odom", "map", "world", "earth")
+
 
 def stamp_ns(message: Any) -> int:
     return int(message.header.stamp.sec) * 10**9 + int(message.header.stamp.nanosec)
@@ -36,3 +38,7 @@ def ancestry(frame: str, parents: Mapping[str, str]) -> list[str]:
     while chain[-1] in parents and parents[chain[-1]] not in chain:
         chain.append(parents[chain[-1]])
     return chain
+
+
+def still_sensor_note(frame: str) -> str:
+    return f"TF has no motion between {frame} and the sensor, so it counts as still: if it moves, add odometry"

@@ -16,6 +16,8 @@ INFO_TYPE = "sensor_msgs/msg/CameraInfo"
 _NOT_COLOUR = re.compile(
     r"(^|[/_])(infra\d*|ir|disparity|confidence|mask|overlay|(range|signal|reflec|nearir)_image)($|[/_])"
 )
+_COLOUR_NAMES = ("color", "colour", "rgb")
+_ALIGNED = re.compile(r"registered|to_color|to_rgb")
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
 
 
@@ -41,8 +43,8 @@ class Rig:
         """A cloud is seen by every camera; a depth image by those nearest to it in name."""
         if range_topic in self.clouds:
             return self.colours
-        closest = max(_shared_depth(range_topic, colour) for colour in self.colours)
-        return tuple(colour for colour in self.colours if _shared_depth(range_topic, colour) == closest)
+        closest = max(_shared_parts(range_topic, colour) for colour in self.colours)
+        return tuple(colour for colour in self.colours if _shared_parts(range_topic, colour) == closest)
 
     def __str__(self) -> str:
         kinds = {"rgb": self.colours, "depth": self.depths, "cloud": self.clouds}
@@ -55,24 +57,27 @@ def find_rig(types: Mapping[str, str], config: Config) -> Rig:
     all_clouds = sorted(topic for topic, kind in types.items() if kind == CLOUD_TYPE)
     all_infos = sorted(topic for topic, kind in types.items() if kind == INFO_TYPE)
 
+    colours = _named(config.rgb, "rgb", images)
     depths = _named(config.depth, "depth", images)
     clouds = _named(config.cloud, "cloud", all_clouds)
     if not depths and not clouds:
-        depths = _one_per_camera([topic for topic in images if _is_depth(topic)], all_infos)
-        clouds = [] if depths else [topic for topic in all_clouds if not _is_our_map(topic, types)]
-        if not depths and not clouds:
-            raise GeozeError(
-                f"no depth image or PointCloud2 topic: provide one, or name it with `depth` ({_list(images)})"
-            )
-        if len(clouds) > 1:
-            raise GeozeError(f"several PointCloud2 topics: name the sensors with `cloud` ({_list(clouds)})")
-
-    colours = _named(config.rgb, "rgb", images)
+        depths, clouds = _find_range_sensors(
+            images, [each for each in all_clouds if not _is_our_map(each, types)], all_infos
+        )
     if not colours:
-        found = [topic for topic in images if topic not in depths and not _is_depth(topic)]
-        colours = _one_per_camera([topic for topic in found if not _NOT_COLOUR.search(topic)], all_infos)
-    if not colours:
-        raise GeozeError(f"no colour image topic: provide one, or name it with `rgb` ({_list(images)})")
+        found = [topic for topic in images if _TRANSPORT.sub("", topic) not in depths and not _is_depth(topic)]
+        colours = _one_per_camera(
+            [topic for topic in found if topic not in depths and not _NOT_COLOUR.search(topic)], all_infos
+        )
+        if not colours:
+            raise GeozeError(f"no colour image topic: provide one, or name it with `rgb` ({_list(images)})")
+        if not clouds:  # a stereo camera's left and right images add nothing to its main one
+            colours = sorted({_partner(depth, colours) for depth in depths})
+    if not config.depth:  # nor does raw depth to aligned depth
+        ranked = sorted(
+            depths, key=lambda depth: (_shared_parts(depth, _partner(depth, colours)), bool(_ALIGNED.search(depth)))
+        )
+        depths = sorted({_partner(depth, colours): depth for depth in ranked}.values())
 
     named_infos = _named(config.camera_info, "camera_info", all_infos)
     if named_infos and len(named_infos) != len(colours):
@@ -106,31 +111,41 @@ def _named(setting: str, name: str, available: list[str]) -> list[str]:
     return chosen
 
 
+def _find_range_sensors(images: list[str], clouds: list[str], infos: list[str]) -> tuple[list[str], list[str]]:
+    """Depth images, or else one cloud."""
+    depths = [topic for topic in images if _is_depth(topic)]
+    if not depths and not clouds:
+        depths = [topic for topic in images if "/stereo/image_raw" in topic]  # as OAK cameras name theirs
+    if depths:
+        return _one_per_camera(depths, infos), []
+    if not clouds:
+        raise GeozeError(f"no depth image or PointCloud2 topic: provide one, or name it with `depth` ({_list(images)})")
+    if len(clouds) > 1:
+        raise GeozeError(f"several PointCloud2 topics: name the sensors with `cloud` ({_list(clouds)})")
+    return [], clouds
+
+
+def _partner(depth: str, colours: list[str]) -> str:
+    return max(colours, key=lambda colour: (_shared_parts(depth, colour), _namespace(colour).endswith(_COLOUR_NAMES)))
+
+
 def _is_our_map(topic: str, types: Mapping[str, str]) -> bool:
     return topic.endswith("/geoze/cloud") or types.get(f"{_namespace(topic)}/labels") == "geoze_ros/msg/LabelSet"
 
 
 def _is_depth(topic: str) -> bool:
-    # The first part names the device, and a "depth_camera" has colour topics too.
-    parts = _TRANSPORT.sub("", topic).lower().strip("/").split("/")
-    says_colour = any(part in ("color", "colour", "rgb") for part in parts[-2:])
-    return any("depth" in part for part in parts[-2:]) and not says_colour
+    *_, folder, leaf = re.sub(r"depth_?cam|to_depth", "", _TRANSPORT.sub("", topic).lower()).split("/")
+    return "depth" in leaf or ("depth" in folder and leaf not in _COLOUR_NAMES)
 
 
 def _one_per_camera(topics: list[str], infos: list[str]) -> list[str]:
-    """Drop other transports and variants of the same image, and depth that also comes aligned to colour."""
-    # image_transport advertises every transport for every image, whether it suits or not.
-    topics = [topic for topic in topics if _is_depth(topic) or not topic.endswith("Depth")]
+    """Drop other transports and variants of the same image."""
     topics = [topic for topic in topics if _info_of(topic, infos)] or topics
-    topics = [topic for topic in topics if "aligned_depth_to_color" in topic] or topics
 
-    def preference(topic: str) -> tuple[bool, bool, bool, bool]:
-        return (
-            "mono" in topic or "gray" in topic,
-            topic.endswith("/compressed"),
-            topic.endswith("Depth"),
-            not is_rectified(topic),
-        )
+    def preference(topic: str) -> tuple[bool, ...]:
+        # image_transport advertises every transport for every image, whether it suits or not.
+        transport = (topic.endswith("/compressed" if _is_depth(topic) else "Depth"), bool(_TRANSPORT.search(topic)))
+        return "mono" in topic or "gray" in topic, *transport, not is_rectified(topic)
 
     best: dict[str, str] = {}
     for topic in sorted(topics, key=preference):
@@ -155,7 +170,7 @@ def _namespace(topic: str) -> str:
     return _TRANSPORT.sub("", topic).rpartition("/")[0]
 
 
-def _shared_depth(a: str, b: str) -> int:
+def _shared_parts(a: str, b: str) -> int:
     """How many leading name parts two topics share."""
     pairs = zip(a.split("/"), b.split("/"), strict=False)
     return next((index for index, (x, y) in enumerate(pairs) if x != y), len(a))

@@ -1,0 +1,57 @@
+"""Publishes the built-in scene as an RGB-D camera would."""
+
+from __future__ import annotations
+
+import array
+
+import numpy as np
+from geometry_msgs.msg import TransformStamped
+from rclpy.node import Node
+from scipy.spatial.transform import Rotation
+from sensor_msgs.msg import CameraInfo, Image
+from std_msgs.msg import Header
+from tf2_ros import StaticTransformBroadcaster
+
+from geoze_ros.ros.main import run
+from geoze_ros.sensors.demo import demo_capture
+
+_FRAME = "demo_camera_optical_frame"
+
+
+class DemoPlayer(Node):
+    def __init__(self) -> None:
+        super().__init__("demo_player")
+        image, depth, camera, pose = demo_capture()
+        k = [camera.fx, 0.0, camera.cx, 0.0, camera.fy, camera.cy, 0.0, 0.0, 1.0]
+        info = CameraInfo(width=camera.width, height=camera.height, distortion_model="plumb_bob", k=k)
+        messages = {
+            "demo/color/image_raw": _image_message(image, "rgb8"),
+            "demo/color/camera_info": info,
+            "demo/depth/image_raw": _image_message(depth, "32FC1"),
+            "demo/depth/camera_info": info,
+        }
+        self._streams = [(self.create_publisher(type(each), topic, 2), each) for topic, each in messages.items()]
+
+        mount = TransformStamped(header=Header(frame_id="odom"), child_frame_id=_FRAME)
+        t, q = mount.transform.translation, mount.transform.rotation
+        t.x, t.y, t.z = pose[:3, 3].tolist()
+        q.x, q.y, q.z, q.w = Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()
+        self._broadcaster = StaticTransformBroadcaster(self)
+        self._broadcaster.sendTransform(mount)
+        self.create_timer(0.5, self._publish)
+
+    def _publish(self) -> None:
+        header = Header(frame_id=_FRAME, stamp=self.get_clock().now().to_msg())
+        for publisher, message in self._streams:
+            message.header = header
+            publisher.publish(message)
+
+
+def _image_message(pixels: np.ndarray, encoding: str) -> Image:
+    message = Image(height=pixels.shape[0], width=pixels.shape[1], encoding=encoding, step=pixels[0].nbytes)
+    message.data = array.array("B", pixels.tobytes())  # any other type is checked byte by byte
+    return message
+
+
+def main() -> int:
+    return run(DemoPlayer)

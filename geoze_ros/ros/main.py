@@ -1,0 +1,55 @@
+"""Runs a node as a process."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable
+
+import rclpy
+from rclpy.executors import ExternalShutdownException
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from geoze_ros.errors import GeozeError
+
+
+def main() -> int:
+    return run(_geoze_node)
+
+
+def run(make_node: Callable[[], Node]) -> int:
+    """Spin until a signal or a GeozeError."""
+    # A flag, not an exception: `ros2 launch` repeats the terminal's Ctrl-C, and the second would hit the clean-up.
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    node = None
+    try:
+        node = make_node()
+        executor = rclpy.get_global_executor()
+        executor.add_node(node)
+        while not signals:
+            executor.spin_once(timeout_sec=0.1)
+    except GeozeError as error:
+        print(f"geoze: {error}", file=sys.stderr)
+        return 1
+    except ExternalShutdownException:
+        pass
+    finally:
+        if node is not None:
+            node.destroy_node()
+        rclpy.try_shutdown()
+    return 0
+
+
+def _geoze_node() -> Node:
+    try:
+        from geoze_ros.ros.node import GeozeNode
+    except ModuleNotFoundError as error:
+        raise GeozeError(
+            f"{sys.executable} has no module {error.name}: "
+            "activate the virtual environment that has requirements.txt installed (see the README)"
+        ) from None
+    return GeozeNode()

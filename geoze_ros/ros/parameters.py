@@ -1,0 +1,30 @@
+"""The settings as ROS parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.node import Node
+
+from geoze_ros.config import SETTINGS, Config, merge_settings
+
+_OF_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides")
+
+
+def take_settings(node: Node) -> dict[str, Any]:
+    """What the user gave: the presets and files in `config`, then the other parameters."""
+    given = {name: parameter.value for name, parameter in node.get_parameters_by_prefix("").items()}
+    given = {name: value for name, value in given.items() if not name.startswith(_OF_ROS)}
+    for name in given:
+        node.undeclare_parameter(name)
+    sources = given.pop("config", "")
+    sources = sources if isinstance(sources, list) else str(sources).split(",")
+    return merge_settings(*filter(None, map(str.strip, sources)), given)
+
+
+def declare_settings(node: Node, config: Config) -> None:
+    """Show the settings in force, read-only. Their defaults depend on the sensor, so this waits for one."""
+    for name, field in SETTINGS.items():
+        descriptor = ParameterDescriptor(description=field.metadata["meaning"], read_only=True)
+        node.declare_parameter(name, getattr(config, name), descriptor, ignore_override=True)

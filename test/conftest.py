@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from ros import workspace
+from world import ColourEncoder
+
+from geoze_ros import Config, Scene
+from geoze_ros.device import choose_device
+from geoze_ros.encoders.clip import ClipEncoder
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+]
+
+
+def pytest_report_header():
+    starter = "ros2 launch" if workspace.installed("ros2launch") else "its executable (no ros2launch here)"
+    return f"ROS stand-ins: {', '.join(workspace.missing_packages()) or 'none'}; the node is started by {starter}"
+
+
+@pytest.fixture(scope="session")
+def clip():
+    return ClipEncoder(Config(), choose_device("auto"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("GEOZE_DATA"):
+        pytest.skip("set GEOZE_DATA to the folder of evaluation recordings")
+    return Path(os.environ["GEOZE_DATA"])
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def new_scene(device):
+    """Makes scenes whose encoder knows the colours of world.py."""
+
+    def make(rolling=False, noise=0.0, **settings):
+        config = Config(**{"labels": "floor, wall, crate", "device": device} | settings)
+        return Scene(config, ColourEncoder(device, noise), rolling=rolling)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def source_files():
+    package = workspace.ROOT / "geoze_ros"
+    paths = [*package.rglob("*.py"), *package.rglob("*.yaml"), *(package / "presets").iterdir()]
+    return {path.relative_to(package).as_posix(): path.read_bytes() for path in paths}

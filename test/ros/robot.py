@@ -1,0 +1,164 @@
+"""The other side of the node: starts it, plays sensors into it, and listens."""
+
+import array
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import rclpy
+import yaml
+from geometry_msgs.msg import TransformStamped
+from geoze_ros.msg import LabelSet
+from geoze_ros.srv import Query, SetLabels
+from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from rclpy.time import Time
+from scipy.spatial.transform import Rotation
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2, PointField
+from std_msgs.msg import Header
+from tf2_msgs.msg import TFMessage
+
+from geoze_ros.sensors.demo import demo_capture
+from ros.workspace import installed
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+# Where the base stands in odom: facing along y, so that a missing or doubled transform shows.
+BASE = np.array([[0.0, -1, 0, 10], [1, 0, 0, -4], [0, 0, 1, 0], [0, 0, 0, 1]])
+LIDAR_MOUNT = np.array([0.1, 0.0, 1.2])
+
+
+class Robot:
+    def __init__(self, folder):
+        self.node = rclpy.create_node("robot")
+        self.log_path, self.processes = folder / "node.log", []
+        self.cloud = self.labels = None
+        self.streams, self.clock_offset, self.has_odometry, self.base = {}, 0, True, BASE
+        self.image, self.depth, self.camera, self.mount = demo_capture()
+        self._tf = self.node.create_publisher(TFMessage, "/tf", 100)
+        self._tf_static = self.node.create_publisher(TFMessage, "/tf_static", LATCHED)
+        self.node.create_subscription(
+            LabelSet, "/geoze/labels", lambda message: setattr(self, "labels", message), LATCHED
+        )
+        self._clients = {
+            Query: self.node.create_client(Query, "/geoze/query"),
+            SetLabels: self.node.create_client(SetLabels, "/geoze/set_labels"),
+        }
+        self.node.create_timer(0.2, self._publish)
+
+    def launch(self, demo=False, **arguments):
+        """Through `ros2 launch` where there is one; otherwise the same executables, directly."""
+        if installed("ros2launch"):
+            pairs = [f"{name}:={value}" for name, value in (arguments | {"demo": demo}).items()]
+            commands = [["ros2", "launch", "geoze_ros", "scene.launch.py", *pairs]]
+        else:
+            programs, file = Path(os.environ["GEOZE_PREFIX"], "lib", "geoze_ros"), self.log_path.with_suffix(".yaml")
+            parameters = ({"config": "demo"} if demo else {}) | arguments
+            file.write_text(yaml.dump({"geoze": {"ros__parameters": parameters | {"use_sim_time": False}}}))
+            commands = [
+                [programs / "geoze_node", "--ros-args", "--params-file", file],
+                *[[programs / "demo_player"]] * demo,
+            ]
+        with self.log_path.open("w") as log:
+            self.processes = [
+                subprocess.Popen(each, stdout=log, stderr=log, start_new_session=True) for each in commands
+            ]
+
+    def stop(self):
+        """Ctrl-C, as a terminal sends it. Returns the exit codes."""
+        for process in self.processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGINT)
+        try:
+            return [process.wait(60) for process in self.processes]
+        finally:
+            for process in self.processes:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def wait(self, condition, seconds=180):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, f"timed out; the node said:\n{self.log}"
+            rclpy.spin_once(self.node, timeout_sec=0.05)
+
+    def call(self, service, **request):
+        self.wait(self._clients[service].service_is_ready)
+        future = self._clients[service].call_async(service.Request(**request))
+        self.wait(future.done)
+        return future.result()
+
+    def watch_cloud(self):
+        self.node.create_subscription(PointCloud2, "/geoze/cloud", lambda message: setattr(self, "cloud", message), 1)
+
+    def points(self):
+        kinds = {PointField.FLOAT32: "<f4", PointField.UINT32: "<u4"}
+        return np.frombuffer(self.cloud.data, [(field.name, kinds[field.datatype]) for field in self.cloud.fields])
+
+    def send_mounts(self):
+        lidar = np.eye(4)
+        lidar[:3, 3] = LIDAR_MOUNT
+        mounts = [_transform("base_link", "optical", self.mount), _transform("base_link", "lidar", lidar)]
+        self._tf_static.publish(TFMessage(transforms=mounts))
+
+    def add_colour(self, compressed=False):
+        if compressed:
+            message = CompressedImage(format="rgb8; jpeg compressed bgr8")
+            message.data = array.array("B", cv2.imencode(".jpg", self.image[..., ::-1])[1].tobytes())
+            self._add("/camera/color/image_raw/compressed", "optical", message, qos_profile_sensor_data)
+        else:
+            self._add("/camera/color/image_raw", "optical", _image(self.image, "rgb8"))
+
+    def add_info(self):
+        c = self.camera
+        info = CameraInfo(width=c.width, height=c.height, k=[c.fx, 0.0, c.cx, 0.0, c.fy, c.cy, 0.0, 0.0, 1.0])
+        self._add("/camera/color/camera_info", "optical", info)
+
+    def add_depth(self):
+        millimetres = (np.nan_to_num(self.depth) * 1000).astype(np.uint16)
+        self._add("/camera/aligned_depth_to_color/image_raw", "optical", _image(millimetres, "16UC1"))
+
+    def add_lidar(self):
+        """The scene's own points, thinned to rings."""
+        c, (v, u), z = self.camera, np.mgrid[0:500:8, 0:741:4], self.depth[::8, ::4]
+        optical = np.stack([(u - c.cx) / c.fx * z, (v - c.cy) / c.fy * z, z], axis=-1)[z > 0]
+        points = (optical @ self.mount[:3, :3].T + self.mount[:3, 3] - LIDAR_MOUNT).astype("<f4")
+        fields = [
+            PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1) for i, name in enumerate("xyz")
+        ]
+        cloud = PointCloud2(height=1, width=len(points), fields=fields, point_step=12, row_step=points.nbytes)
+        cloud.data = array.array("B", points.tobytes())
+        self._add("/lidar/points", "lidar", cloud, qos_profile_sensor_data)
+
+    def _add(self, topic, frame, message, qos=5):
+        self.streams[topic] = (self.node.create_publisher(type(message), topic, qos), frame, message)
+
+    def _publish(self):
+        now = time.time_ns() + self.clock_offset
+        for index, (publisher, frame, message) in enumerate(self.streams.values()):
+            message.header = Header(frame_id=frame, stamp=Time(nanoseconds=now - index * 5_000_000).to_msg())
+            publisher.publish(message)
+        if self.has_odometry:  # after the sensors, and never at their stamps
+            links = [_transform("map", "odom", np.linalg.inv(BASE)), _transform("odom", "base_link", self.base)]
+            for link in links:
+                link.header.stamp = Time(nanoseconds=now - 50_000_000).to_msg()
+            self._tf.publish(TFMessage(transforms=links))
+
+
+def _transform(parent, child, pose):
+    link = TransformStamped(header=Header(frame_id=parent), child_frame_id=child)
+    t, q = link.transform.translation, link.transform.rotation
+    t.x, t.y, t.z, q.x, q.y, q.z, q.w = *pose[:3, 3].tolist(), *Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()
+    return link
+
+
+def _image(pixels, encoding):
+    message = Image(height=pixels.shape[0], width=pixels.shape[1], encoding=encoding, step=pixels[0].nbytes)
+    message.data = array.array("B", pixels.tobytes())
+    return message

@@ -1,0 +1,75 @@
+import messages
+import numpy as np
+import pytest
+from rosbags.convert import convert
+from scipy.spatial.transform import Rotation, Slerp
+from world import CAMERA, ROOM, looking, render, shifted, sweep, truth
+
+from geoze_ros import Config, GeozeError, Recording
+from geoze_ros.bag.transforms import TransformTree
+
+
+@pytest.mark.parametrize("form", ["MCAP", "SQLITE3", "file", "ROS 1"])
+def test_every_message_is_posed_at_its_own_stamp(form, tmp_path):
+    bag = messages.write_bag(tmp_path / "bag", messages.rgbd_entries(), "SQLITE3" if form == "SQLITE3" else "MCAP")
+    if form == "file":
+        bag = bag / "bag.mcap"
+    if form == "ROS 1":
+        convert([bag], bag := tmp_path / "old.bag", "mcap", 9, None, "file", None, None, [], [], [], [])
+    recording = Recording(bag)
+    assert (recording.fixed_frame, len(recording), recording.assumes_still) == ("odom", 3, False)
+    for seconds, frame in zip([0, 0.2, 0.4], recording, strict=True):
+        np.testing.assert_allclose(frame.pose, messages.turning(seconds), atol=1e-6)
+        np.testing.assert_allclose(frame.views[0].pose, messages.turning(seconds + 0.04), atol=1e-6)
+        np.testing.assert_array_equal(frame.views[0].image, render(messages.turning(seconds + 0.04))[0])
+
+
+def test_a_sweep_goes_with_every_camera_that_has_an_image(tmp_path, new_scene):
+    entries = [
+        (0, "/tf_static", messages.tf("/base", "lidar", shifted(0, 0, 1.3))),
+        (0, "/points", messages.cloud(sweep((0, 0, 1.3), ROOM))),
+    ]
+    for name, yaw, seconds in [("left", 0.4, 0.01), ("right", -0.4, 0.02), ("late", 0, 0.3)]:
+        head, pose = messages.header(f"/{name}", seconds), looking(yaw=yaw)
+        entries += [
+            (0, "/tf_static", messages.tf("base", name, pose)),
+            (seconds, f"/{name}/image/compressed", messages.compressed(render(pose)[0][..., ::-1], "png", head)),
+            (seconds, f"/{name}/camera_info", messages.info(CAMERA, head)),
+        ]
+    recording = Recording(messages.write_bag(tmp_path / "bag", entries))
+    (frame,) = recording
+    scene = new_scene()
+    assert scene.integrate(frame) == 2
+    assert recording.assumes_still and "300 ms apart" in recording.main_problem()
+    cloud = scene.label()
+    assert (cloud.labels == truth(cloud.positions)[0]).mean() > 0.93
+    assert cloud.positions[:, 1].min() < -2 and cloud.positions[:, 1].max() > 2
+
+
+def test_transforms_interpolate_like_scipy():
+    for seed in range(20):
+        rotations, tree = Rotation.random(3, random_state=seed), TransformTree()
+        poses = [shifted(index, 2, -index) for index in range(3)]
+        for pose, rotation in zip(poses, rotations, strict=True):
+            pose[:3, :3] = rotation.as_matrix()
+        tree.add(messages.tf("root", "moving", poses[1], 1.0).transforms[0], static=False)
+        tree.add(messages.tf("root", "moving", poses[0], 0.0).transforms[0], static=False)
+        tree.add(messages.tf("root", "fixed", poses[2], 50.0).transforms[0], static=True)
+        expected = shifted(0.3, 2, -0.3)
+        expected[:3, :3] = Slerp([0, 1], rotations[:2])(0.3).as_matrix()
+        found = tree.pose("fixed", "moving", messages.START * 10**9 + 300_000_000)
+        np.testing.assert_allclose(found, np.linalg.inv(poses[2]) @ expected, atol=1e-9)
+
+
+def test_a_bad_frame_costs_only_itself(tmp_path):
+    entries = messages.rgbd_entries()
+    next(message for _, topic, message in entries if "depth" in topic).height = 9999
+    recording = Recording(messages.write_bag(tmp_path / "bag", entries))
+    assert len(list(recording)) == 2 and sum(recording.drops.values()) == 1
+
+
+def test_a_still_camera_needs_no_tf(tmp_path):
+    bag = messages.write_bag(tmp_path / "bag", [entry for entry in messages.rgbd_entries() if entry[1] != "/tf"])
+    with pytest.raises(GeozeError, match="set `fixed_frame`"):
+        Recording(bag)
+    assert len(list(Recording(bag, Config(fixed_frame="optical")))) == 3

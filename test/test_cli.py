@@ -1,0 +1,141 @@
+"""The `geoze` command, with the real encoder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import messages
+import numpy as np
+import pytest
+from PIL import Image
+from plyfile import PlyData
+from ros.workspace import ROOT
+from world import MOTORCYCLE, shifted, truth
+
+from geoze_ros import scene
+from geoze_ros.cli import main
+
+
+@pytest.fixture
+def geoze(clip, monkeypatch, capsys, tmp_path):
+    """Runs the command in a temporary folder, and returns its exit code, output and error lines."""
+    monkeypatch.setattr(scene, "ClipEncoder", lambda *_: clip)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        code = main(list(map(str, arguments)))
+        output, errors = capsys.readouterr()
+        return code, output, errors.splitlines()
+
+    return run
+
+
+def positions(path):
+    return np.stack([PlyData.read(path)["vertex"][axis] for axis in "xyz"], axis=1)
+
+
+def test_demo_and_query(geoze):
+    code, output, _ = geoze("demo", "--out", "a b")
+    assert code == 0 and "motorcycle: score" in output
+    vertices = PlyData.read("a b/cloud.ply")["vertex"].data
+    assert vertices.dtype.names == ("x", "y", "z", "red", "green", "blue", "label", "confidence")
+    near = np.linalg.norm(positions("a b/cloud.ply") - MOTORCYCLE, axis=1) < 0.25
+    assert (vertices["label"][near] == 0).mean() > 0.95
+    assert (vertices["label"][vertices["z"] < 0.02] == 1).mean() > 0.85
+    assert len(Image.open("a b/preview.png").getcolors(10**6)) > 1000
+
+    best, *_ = json.loads(geoze("query", "a b/map.geoze", "motorbike", "--json")[1])
+    assert list(best) == ["score", "center", "size", "voxels"]
+    assert np.linalg.norm(best["center"] - MOTORCYCLE) < 0.3 and 1.1 < best["size"][1] < 2.2
+    assert geoze("query", "a b", "giraffe", "--json")[1] == "[]\n"
+    assert "add --overwrite" in geoze("demo", "--out", "a b")[2][-1]
+
+
+def test_map_in_a_utm_frame(geoze, tmp_path):
+    utm = (500_000.0, 5_400_000.0, 300.0)
+    entries = [*messages.rgbd_entries(), (0, "/tf_static", messages.tf("utm", "odom", shifted(*utm)))]
+    code, _, notes = geoze(
+        "map", messages.write_bag(tmp_path / "bag", entries), "--out", "out", "--set", "image_size=64"
+    )
+    assert code == 0 and "frame utm" in notes[0] and any("3/3" in note for note in notes)
+    assert np.percentile(truth(positions("out/cloud.ply") - utm)[1], 95) < 0.002
+
+
+def test_a_full_map_is_kept_and_reported(geoze, tmp_path):
+    bag = messages.write_bag(tmp_path / "bag", messages.rgbd_entries(frames=5))
+    code, _, notes = geoze("map", bag, "--out", "out", "--set", "image_size=64", "--set", "max_voxels=9000")
+    assert code == 1 and "raise `max_voxels`" in notes[-1]
+    assert 5000 < len(positions("out/cloud.ply")) <= 9000
+
+
+@pytest.mark.parametrize(
+    ("without", "arguments", "advice"),
+    [
+        ("depth", [], "no depth image or PointCloud2 topic: provide one"),
+        ("color/image", [], "no colour image topic: provide one"),
+        ("camera_info", [], "provide /cam/color/camera_info"),
+        ("/tf", [], "record /tf and /tf_static"),
+        ("nothing", ["--set", "fixed_frame=map"], "no transform from optical to map"),
+        ("nothing", ["--set", "sync_tolerance=0.01"], "are 40 ms apart"),
+        ("nothing", ["--set", "max_range=0.2"], "no point lies between"),
+        ("nothing", ["--rgb", "/cam/colour"], "found: /cam/color/image_raw"),
+        ("nothing", ["--labels", "labels.txt"], "label file labels.txt does not exist"),
+        ("nothing", ["--config", "outdoors"], "one of accurate"),
+        ("nothing", ["--set", "voxel_size"], "voxel_size=VALUE"),
+        ("nothing", ["--out", "bag/bag.mcap/out"], "check the path"),
+    ],
+)
+def test_what_is_missing_from_a_bag_is_one_line(geoze, tmp_path, without, arguments, advice):
+    messages.write_bag(tmp_path / "bag", [entry for entry in messages.rgbd_entries() if without not in entry[1]])
+    code, output, notes = geoze("map", "bag", "--out", "out", *arguments)
+    assert (code, output) == (1, "") and notes[-1].startswith("geoze: ") and advice in notes[-1]
+
+
+@pytest.mark.parametrize("name", ["missing", "text.mcap", "folder"])
+@pytest.mark.parametrize("command", [["map", "--out", "out"], ["query", "chair"], ["eval", "truth.npz"]])
+def test_a_missing_or_wrong_file_is_one_line(geoze, tmp_path, name, command):
+    (tmp_path / "text.mcap").write_text("not a recording")
+    (tmp_path / "folder").mkdir()
+    code, _, (line,) = geoze(command[0], name, *command[1:])
+    assert code == 1 and name in line
+
+
+def test_a_model_that_cannot_be_downloaded_is_one_line(tmp_path):
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    result = subprocess.run(
+        [sys.executable, "-m", "geoze_ros", "demo", "--out", tmp_path], env=environment, capture_output=True, text=True
+    )
+    _, line = result.stderr.splitlines()
+    assert result.returncode == 1 and "connect to huggingface.co" in line
+
+
+def test_eval_on_a_case_worked_by_hand(geoze, tmp_path):
+    xyz = np.arange(8)[:, None] * np.array([1.0, 0, 0])
+    np.savez("truth.npz", xyz=xyz, label=[0, 0, 0, 1, 1, 1, 2, -1])
+    rows = "".join(f"{x} 0.1 0 {label}\n" for x, label in [(0, 0), (1, 0), (2, 1), (3, 1), (4, 1), (6, 0), (7, 0)])
+    fields = "".join(f"property {field}\n" for field in ("float x", "float y", "float z", "int label"))
+    (tmp_path / "cloud.ply").write_text(
+        f"ply\nformat ascii 1.0\ncomment label 1 b\nelement vertex 7\n{fields}end_header\n{rows}"
+    )
+    result = json.loads(geoze("eval", "cloud.ply", "truth.npz", "--min-points", "2", "--json")[1])
+    assert result == {"iou": {"0": 50, "b": 50}, "miou": 50, "accuracy": pytest.approx(400 / 7)}
+    table = geoze("eval", "cloud.ply", "truth.npz", "--min-points", "1", "--labels", "a,b,c")[1]
+    assert table.split() == ["a", "50.0", "b", "50.0", "c", "0.0", "mIoU", "33.3", "accuracy", "57.1"]
+
+
+def test_the_wheel_is_whole_and_runs_without_ros(tmp_path, source_files):
+    shutil.copytree(
+        ROOT, tmp_path / "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "out", "build", "*.egg-info")
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--outdir", tmp_path, tmp_path / "source"], check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name: wheel.read(f"geoze_ros/{name}") for name in source_files} == source_files
+        wheel.extractall(tmp_path / "site")
+    (tmp_path / "site" / "rclpy.py").write_text("raise SystemExit('ROS was imported')")
+    command = [sys.executable, "-m", "geoze_ros", "demo", "--out", "out"]
+    assert "motorcycle: score" in subprocess.check_output(command, cwd=tmp_path / "site", text=True)
