@@ -140,7 +140,7 @@ def _read_settings(source: str | Path) -> dict[str, Any]:
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     """The value as the setting's type, which may have come as text."""
-    kind = type(field.default)
+    kind: Any = type(field.default)
     if kind is str:
         return _as_text(value)
     if kind is bool:

@@ -6,7 +6,8 @@ import torch
 from ros import workspace
 from world import ColourEncoder
 
-from geoze_ros import Config, Scene
+from geoze_ros import Config, Scene, scene
+from geoze_ros.cli import main
 from geoze_ros.device import choose_device
 from geoze_ros.encoders.clip import ClipEncoder
 
@@ -31,6 +32,20 @@ def data():
     if not os.environ.get("GEOZE_DATA"):
         pytest.skip("set GEOZE_DATA to the folder of evaluation recordings")
     return Path(os.environ["GEOZE_DATA"])
+
+
+@pytest.fixture
+def geoze(clip, monkeypatch, capsys, tmp_path):
+    """Runs the command in a temporary folder, and returns its exit code, output and error lines."""
+    monkeypatch.setattr(scene, "ClipEncoder", lambda *_: clip)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        code = main(list(map(str, arguments)))
+        output, errors = capsys.readouterr()
+        return code, output, errors.splitlines()
+
+    return run
 
 
 @pytest.fixture(params=DEVICES)

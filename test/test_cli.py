@@ -15,23 +15,6 @@ from plyfile import PlyData
 from ros.workspace import ROOT
 from world import MOTORCYCLE, shifted, truth
 
-from geoze_ros import scene
-from geoze_ros.cli import main
-
-
-@pytest.fixture
-def geoze(clip, monkeypatch, capsys, tmp_path):
-    """Runs the command in a temporary folder, and returns its exit code, output and error lines."""
-    monkeypatch.setattr(scene, "ClipEncoder", lambda *_: clip)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        code = main(list(map(str, arguments)))
-        output, errors = capsys.readouterr()
-        return code, output, errors.splitlines()
-
-    return run
-
 
 def positions(path):
     return np.stack([PlyData.read(path)["vertex"][axis] for axis in "xyz"], axis=1)

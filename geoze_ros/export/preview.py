@@ -21,10 +21,13 @@ _LEGEND_LABELS, _LEGEND_ROW = 40, 30
 
 
 def write_preview(path: Path, cloud: LabelledCloud, store: VoxelStore) -> None:
-    brightness = cloud.colours.mean(axis=1, keepdims=True) / 255
-    tinted = cloud.palette[cloud.labels] * (0.65 + 0.5 * brightness)
     with replacing(path) as partial:
-        draw_panels({"Camera colours": cloud.colours, "Labels": tinted}, cloud, store).save(partial)
+        draw_panels({"Camera colours": cloud.colours, "Labels": tinted(cloud)}, cloud, store).save(partial)
+
+
+def tinted(cloud: LabelledCloud) -> np.ndarray:
+    """The labels' colours, lighter and darker as the camera saw it, so that shapes show."""
+    return cloud.palette[cloud.labels] * (0.65 + 0.5 * cloud.colours.mean(axis=1, keepdims=True) / 255)
 
 
 def draw_panels(panels: dict[str, np.ndarray], cloud: LabelledCloud, store: VoxelStore) -> Image.Image:

@@ -44,7 +44,9 @@ def support(superpoints: Superpoints, voxel_normals: Tensor, config: Config) -> 
 
     up, down = torch.sigmoid(10 * (normals[:, 2] - 0.6)), torch.sigmoid(10 * (-normals[:, 2] - 0.5))
     tops = (normals[:, 2] > 0.7) & (superpoints.sizes >= _MIN_VOXELS)
-    height = _height_over_lower_tops(surface.points * config.voxel_size, F.normalize(normals, dim=1), tops, config.voxel_size)
+    height = _height_over_lower_tops(
+        surface.points * config.voxel_size, F.normalize(normals, dim=1), tops, config.voxel_size
+    )
     raised = torch.sigmoid((height - _STEP) / (0.2 * _STEP))
     return certainty * (2 * torch.stack([up * (1 - raised), down, up], dim=1) - 1)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 
 from rclpy.node import Node
@@ -58,7 +57,7 @@ def discover(node: Node, config: Config, current: Rig | None) -> Sensors:
     }
     if current and all(topic in offers for topic in current.ranges):
         named |= {"depth": ",".join(current.depths), "cloud": ",".join(current.clouds)}
-    rig = find_rig({topic: offer.type_name for topic, offer in offers.items()}, dataclasses.replace(config, **named))
+    rig = find_rig({topic: offer.type_name for topic, offer in offers.items()}, Config.load(vars(config), named))
     return Sensors(rig, {topic: offers[topic] for topic in (*rig.colours, *rig.ranges, *rig.infos.values())})
 
 

@@ -14,8 +14,8 @@ _OF_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides")
 
 def take_settings(node: Node) -> dict[str, Any]:
     """What the user gave: the presets and files in `config`, then the other parameters."""
-    given = {name: parameter.value for name, parameter in node.get_parameters_by_prefix("").items()}
-    given = {name: value for name, value in given.items() if not name.startswith(_OF_ROS)}
+    names = node.get_parameters_by_prefix("")
+    given: dict[str, Any] = {name: node.get_parameter(name).value for name in names if not name.startswith(_OF_ROS)}
     for name in given:
         node.undeclare_parameter(name)
     sources = given.pop("config", "")

@@ -51,7 +51,7 @@ class Frame:
 
     def __post_init__(self) -> None:
         self.pose = _checked_pose(self.pose)
-        self.points = np.require(self.points, np.float32, "CW")
+        self.points = np.require(self.points, np.float32, ["C", "W"])
         if self.points.ndim != 2 or self.points.shape[1] != 3:
             raise FrameError("cloud", f"points have shape {self.points.shape}: give them as (N, 3)")
 
@@ -70,7 +70,6 @@ def depth_points(depth: np.ndarray, camera: Camera) -> np.ndarray:
     metres = depth[::stride, ::stride].astype(np.float32)
     if depth.dtype.kind != "f":
         metres *= 0.001
+    rays = camera.resized(depth.shape[1], depth.shape[0]).rays(stride)
     with np.errstate(invalid="ignore", over="ignore"):
-        return camera.resized(depth.shape[1], depth.shape[0]).rays(stride).reshape(-1, 3) * metres.clip(0).reshape(
-            -1, 1
-        )
+        return rays.reshape(-1, 3) * metres.clip(0).reshape(-1, 1)

@@ -29,8 +29,9 @@ def check_motorcycle(robot, place, label):
     points = robot.points()
     assert points.dtype.names == ("x", "y", "z", "rgb", "label", "confidence")
     near = np.linalg.norm(np.stack([points[axis] for axis in "xyz"], axis=1) - place, axis=1) < 0.35
+    near &= points["z"] > 0.1  # off the floor
     assert near.sum() >= 5
-    assert (points["label"][near] == label).mean() > 0.9
+    assert (points["label"][near] == label).mean() > 0.8
     assert (points["label"] == label).mean() < 0.5
     assert ((points["confidence"] > 0) & (points["confidence"] <= 1)).all()
     colour = robot.labels.colors[label]

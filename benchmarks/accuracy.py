@@ -1,0 +1,132 @@
+"""The tables of docs/accuracy.md: accuracy.py DATA [--picture FILE]"""
+
+import argparse
+import dataclasses
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from geoze_ros import Config, Recording, Scene
+from geoze_ros.device import choose_device
+from geoze_ros.encoders.clip import ClipEncoder
+from geoze_ros.evaluation import LabelledPoints, predicted_labels, read_labelled_points
+from geoze_ros.export.preview import draw_panels, tinted
+
+# The bootstrap draws squares of this many metres: a whole room, or a stretch of street.
+BLOCKS = {"rooms": 16.0, "street": 8.0}
+VARIANTS = {
+    "defaults": {},
+    "`--no-refine`": {"refine": False},
+    "`paper` preset": "paper",
+    "no colour": {"colour_weight": 0},
+    "no normals, planes or creases": {"normal_weight": 0, "plane_weight": 0, "concavity_weight": 0},
+    "no FPFH": {"fpfh_weight": 0},
+    "one global round": {"global_iterations": 1},
+    "no anchors": {"anchor_iterations": 0},
+    "no gravity": {"gravity_weight": 0},
+    "no label prototypes": {"prototype_weight": 0},
+    "`accurate` preset": "accurate",
+}
+
+
+class RememberingEncoder(ClipEncoder):
+    """Encodes an image once for all the variants that share an encoder."""
+
+    def __init__(self, config):
+        super().__init__(config, choose_device(config.device))
+        self._grids = {}
+
+    def encode_image(self, image, size):
+        key = zlib.crc32(np.ascontiguousarray(image)), size
+        if key not in self._grids:
+            self._grids[key] = super().encode_image(image, size)
+        return self._grids[key]
+
+
+class Judge:
+    """Scores clouds on one set, each on the same resamplings of its blocks."""
+
+    def __init__(self, folder, block):
+        self.truth = read_labelled_points(folder / "truth.npz")
+        self.blocks = np.unique(np.round(self.truth.xyz[:, :2] / block), axis=0, return_inverse=True)[1].ravel()
+        count, sizes = self.blocks.max() + 1, np.bincount(self.truth.labels)
+        self.classes = np.array([label for label in np.argsort(sizes) if sizes[label] >= 100])  # rarest first
+        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), 1000)
+        self.weights = np.vstack([np.ones(count), draws])
+
+    def ious(self, cloud):
+        """(1 + draws, classes) in percent; the first row is the set as it is."""
+        actual = self.truth.labels
+        predicted = predicted_labels(LabelledPoints(cloud.positions, cloud.labels), self.truth.xyz, 0.25)
+
+        def tally(labels, counted=None):
+            cells = self.blocks * len(cloud.names) + labels.clip(0)
+            sums = np.bincount(cells, counted, self.weights.shape[1] * len(cloud.names))
+            return self.weights @ sums.reshape(-1, len(cloud.names))[:, self.classes]
+
+        present, hits = tally(actual), tally(actual, predicted == actual)
+        union = present + tally(predicted, predicted >= 0) - hits
+        return np.where(present > 0, 100 * hits / union.clip(1), np.nan)
+
+
+def mapped(folder, variant, encoders, frames=slice(None)):
+    recording = Recording(folder / "bag")
+    config = Config.load(recording.rig.preset, variant, {"labels": str(folder / "labels.txt")})
+    kind = config.tiles, config.guide
+    if kind not in encoders:
+        encoders[kind] = RememberingEncoder(config)
+    scene = Scene(config, encoders[kind])
+    for frame in list(recording)[frames]:
+        scene.integrate(frame)
+    scene.refine()
+    return scene
+
+
+def interval(values, sign=""):
+    low, high = np.percentile(values[1:], [2.5, 97.5])
+    return f"{values[0]:{sign}.1f} ({low:{sign}.1f} to {high:{sign}.1f})"
+
+
+def print_ablation(data, encoders):
+    judges = {name: Judge(data / name, block) for name, block in BLOCKS.items()}
+    print("| Variant | `rooms` | Change | Ten rarest | `street` | Change |\n|---|---|---|---|---|---|")
+    defaults = {}
+    for title, variant in VARIANTS.items():
+        cells = [title]
+        for name, judge in judges.items():
+            ious = judge.ious(mapped(data / name, variant, encoders).label())
+            miou = np.nanmean(ious, axis=1)
+            change = miou - defaults.setdefault(name, miou)
+            cells += [f"{miou[0]:.1f}", interval(change, "+")] if variant else [interval(miou), ""]
+            cells += [f"{ious[0, :10].mean():.1f}"] if name == "rooms" else []
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_agreement(folder, encoders):
+    for refine in (False, True):
+        even, odd = (mapped(folder, {"refine": refine}, encoders, slice(start, None, 2)).label() for start in (0, 1))
+        distances, nearest = KDTree(odd.positions).query(even.positions)
+        agree = (even.labels == odd.labels[nearest])[distances < Config.voxel_size]
+        print(f"{folder.name}, refine {refine}: even and odd frames agree on {100 * agree.mean():.1f}% of voxels")
+
+
+def draw_before_and_after(folder, encoders, path):
+    raw, refined = (mapped(folder, {"refine": refine}, encoders) for refine in (False, True))
+    before, after = raw.label(), refined.label()
+    panels = {"Fused features": tinted(dataclasses.replace(after, labels=before.labels)), "Refined": tinted(after)}
+    draw_panels(panels, after, refined.voxels).quantize(128).save(path, optimize=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of evaluation recordings")
+    parser.add_argument("--picture", type=Path, help="also draw `street` before and after refinement")
+    options, encoders = parser.parse_args(), {}
+    print(f"PyTorch {torch.__version__} on {choose_device('auto')}\n")
+    print_ablation(options.data, encoders)
+    print_agreement(options.data / "kitchen", encoders)
+    if options.picture:
+        draw_before_and_after(options.data / "street", encoders, options.picture)

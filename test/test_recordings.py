@@ -1,0 +1,56 @@
+"""`geoze map` on real recordings, given only the bag, the labels and a folder. The floors guard accuracy."""
+
+import json
+
+import numpy as np
+import pytest
+from plyfile import PlyData
+from scipy.spatial import KDTree
+
+from geoze_ros import Config, Recording, Scene
+from geoze_ros.evaluation import LabelledPoints, evaluate, read_labelled_points
+
+
+def run_map(geoze, folder):
+    assert geoze("map", folder / "bag", "--labels", folder / "labels.txt", "--out", "out")[0] == 0
+    vertices = PlyData.read("out/cloud.ply")["vertex"]
+    return vertices, np.array((folder / "labels.txt").read_text().splitlines())[vertices["label"]]
+
+
+@pytest.mark.parametrize(("name", "floor"), [("rooms", 32), ("street", 68)])
+def test_accuracy_and_the_gain_from_refinement(geoze, data, clip, name, floor):
+    run_map(geoze, data / name)
+    refined = json.loads(geoze("eval", "out/cloud.ply", data / name / "truth.npz", "--json")[1])
+    cloud, truth = Scene.load("out/map.geoze", clip, refine=False).label(), read_labelled_points(data / name / "truth.npz")
+    raw = evaluate(LabelledPoints(cloud.positions, cloud.labels), truth)
+    assert refined["miou"] >= floor and refined["miou"] >= raw.miou + 4
+
+    rarest = sorted(raw.ious, key=np.bincount(truth.labels).__getitem__)[:10]
+    assert sum(refined["iou"][cloud.names[label]] - raw.ious[label] for label in rarest) >= 0
+
+
+def test_six_cameras_see_road_all_round(geoze, data):
+    vertices, names = run_map(geoze, data / "surround")
+    (frame,) = Recording(data / "surround" / "bag")
+    x, y, z = (np.stack([vertices[axis] for axis in "xyz"], axis=1) - frame.pose[:3, 3]).T
+    road = names == "road"
+    assert len(frame.views) == 6 and np.histogram(np.arctan2(y, x)[road], 6, (-np.pi, np.pi))[0].min() > 20
+    assert (z[road] < -1).mean() > 0.95
+
+
+def test_refinement_makes_two_looks_at_a_kitchen_agree(geoze, data, clip):
+    assert len(run_map(geoze, data / "kitchen")[1]) > 15_000
+    frames, config = list(Recording(data / "kitchen" / "bag")), Config(labels=str(data / "kitchen" / "labels.txt"))
+    scenes = Scene(config, clip), Scene(config, clip)
+    for index, frame in enumerate(frames[:20]):
+        scenes[index % 2].integrate(frame)
+
+    def agreement():
+        even, odd = (scene.label() for scene in scenes)
+        distances, nearest = KDTree(odd.positions).query(even.positions)
+        return (even.labels == odd.labels[nearest])[distances < config.voxel_size].mean()
+
+    raw = agreement()
+    for scene in scenes:
+        scene.refine()
+    assert agreement() > raw > 0.6
