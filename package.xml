@@ -14,6 +14,7 @@
   <depend>std_msgs</depend>
 
   <!-- PyTorch, open_clip and the other Python libraries come from requirements.txt: see the README. -->
+  <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>message_filters</exec_depend>

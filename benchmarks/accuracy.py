@@ -20,14 +20,19 @@ BLOCKS = {"rooms": 16.0, "street": 8.0}
 VARIANTS = {
     "defaults": {},
     "`--no-refine`": {"refine": False},
+    "`--no-refine`, `cell_size: 2`": {"refine": False, "cell_size": 2},
     "`paper` preset": "paper",
     "no colour": {"colour_weight": 0},
     "no normals, planes or creases": {"normal_weight": 0, "plane_weight": 0, "concavity_weight": 0},
-    "no FPFH": {"fpfh_weight": 0},
     "one global round": {"global_iterations": 1},
-    "no anchors": {"anchor_iterations": 0},
     "no gravity": {"gravity_weight": 0},
     "no label prototypes": {"prototype_weight": 0},
+    "with FPFH": {"fpfh_weight": 1},
+    "with local aggregation": {"local_aggregation": True},
+    "with anchors": {"anchor_iterations": 3},
+    "with feature similarity": {"feature_weight": 20},
+    "`precision: fp32`": {"precision": "fp32"},
+    "`fast` preset": "fast",
     "`accurate` preset": "accurate",
 }
 
@@ -75,7 +80,7 @@ class Judge:
 def mapped(folder, variant, encoders, frames=slice(None)):
     recording = Recording(folder / "bag")
     config = Config.load(recording.rig.preset, variant, {"labels": str(folder / "labels.txt")})
-    kind = config.tiles, config.guide
+    kind = config.model, config.precision, config.tiles, config.guide
     if kind not in encoders:
         encoders[kind] = RememberingEncoder(config)
     scene = Scene(config, encoders[kind])
@@ -117,7 +122,7 @@ def draw_before_and_after(folder, encoders, path):
     raw, refined = (mapped(folder, {"refine": refine}, encoders) for refine in (False, True))
     before, after = raw.label(), refined.label()
     panels = {"Fused features": tinted(dataclasses.replace(after, labels=before.labels)), "Refined": tinted(after)}
-    draw_panels(panels, after, refined.voxels).quantize(128).save(path, optimize=True)
+    draw_panels(panels, after, refined.store).quantize(128).save(path, optimize=True)
 
 
 if __name__ == "__main__":

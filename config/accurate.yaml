@@ -1,5 +1,7 @@
-# Better labels for several times the encoder's work. Adds to indoor or outdoor.
+# Better labels for several times the work and four times the memory. Adds to indoor or outdoor.
 /**:
   ros__parameters:
     tiles: true
+    cell_size: 2
+    global_iterations: 40
     guide: vit_small_patch14_dinov2.lvd142m

@@ -5,5 +5,6 @@
     min_range: 0.1
     max_range: 12.0
     window_radius: 20.0
-    image_size: 336
+    image_size: 256
+    keyframe_novelty: 0.2
     labels: indoor

@@ -6,4 +6,5 @@
     max_range: 70.0
     window_radius: 100.0
     image_size: 448
+    keyframe_novelty: 0.1
     labels: outdoor

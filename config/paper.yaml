@@ -1,9 +1,10 @@
 # GeoZe as published, as far as a sparse voxel map allows: see docs/method.md.
 /**:
   ros__parameters:
-    superpoint_size: 3
+    cell_size: 3
     superpoint_iterations: 8
     sinkhorn_iterations: 5
+    local_aggregation: true
     global_iterations: 1
     blend: 0.5
     colour_weight: 0.0
@@ -13,6 +14,5 @@
     fpfh_weight: 0.174  # 1 / sqrt(33)
     feature_weight: 0.044  # 1 / sqrt(512)
     anchor_iterations: 40
-    anchor_reach: 2.0
     gravity_weight: 0.0
     prototype_weight: 0.0

@@ -36,6 +36,7 @@ class Config:
     )
 
     voxel_size: float = _setting(0.05, "Edge of a voxel.", "m", (0.001, 5))
+    cell_size: int = _setting(4, "Edge of a cell, which holds one feature and seeds one superpoint.", "voxels", (2, 8))
     min_range: float = _setting(0.1, "Nearer points are ignored.", "m", (0.001, 1000))
     max_range: float = _setting(12.0, "Farther points are ignored.", "m", (0.01, 1000))
     window_radius: float = _setting(
@@ -45,37 +46,39 @@ class Config:
         3_000_000, "Memory cap. There a rolling map drops its farthest voxels and a whole map stops.", "", (1000, 10**9)
     )
     keyframe_novelty: float = _setting(
-        0.1, "An image is encoded when this share of the voxels it shows is new. 0: every image.", "", (0, 1)
+        0.2, "An image is encoded when this share of what it shows is new, or far nearer. 0: every image.", "", (0, 1)
     )
     keyframe_interval: float = _setting(
-        2.0, "An image is also encoded when its camera's last is this old.", "s", (0, 3600)
+        10.0, "That share falls to nothing by the time its camera's last encoded image is this old.", "s", (0, 3600)
     )
 
     model: str = _setting("ViT-B-16-quickgelu", "open_clip architecture.")
     pretrained: str = _setting("openai", "open_clip weights: a tag or a file.")
-    image_size: int = _setting(336, "Short side of the image as the encoder sees it.", "px", (64, 1344))
+    image_size: int = _setting(256, "Short side of the image as the encoder sees it.", "px", (64, 1344))
     tiles: bool = _setting(False, "Also encode overlapping tiles of the model's own size. About three times the work.")
     guide: str = _setting("", "A timm ViT, such as DINOv2, whose patch similarities smooth the features. Empty: none.")
     device: str = _setting("auto", "`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when present.")
-    precision: str = _setting("auto", "`fp32`, `bf16`, `fp16`, or `auto` for the fastest on the device.")
+    precision: str = _setting("auto", "`fp32`, `bf16`, `fp16`, `int8`, or `auto` for the fastest on the device.")
 
     labels: str = _setting("indoor", "`indoor`, `outdoor`, words separated by commas, or a file of them.")
     query_threshold: float = _setting(0.25, "Least score of an answer to a query.", "", (0, 1))
-    publish_period: float = _setting(1.0, "Shortest time between two `~/cloud` messages.", "s", (0, 3600))
+    publish_period: float = _setting(
+        0.2, "Shortest time between two `~/cloud` messages. A large map takes longer.", "s", (0, 3600)
+    )
 
     refine: bool = _setting(True, "Refine the fused features. Off, none of the settings below applies.")
-    superpoint_size: int = _setting(4, "Spacing of the superpoints' seeds.", "voxels", (2, 12))
-    superpoint_iterations: int = _setting(3, "Rounds of optimal transport.", "", (1, 100))
+    superpoint_iterations: int = _setting(1, "Rounds of optimal transport.", "", (1, 100))
     sinkhorn_iterations: int = _setting(1, "Rounds of each Sinkhorn normalisation.", "", (0, 100))
+    local_aggregation: bool = _setting(False, "Also aggregate among neighbouring voxels.")
     global_iterations: int = _setting(16, "Rounds of aggregation among superpoints.", "", (0, 100))
     blend: float = _setting(1.0, "Share of a feature that each aggregation replaces.", "", (0, 1))
     colour_weight: float = _setting(3.0, "Cost of a colour difference of 10 in CIELAB.", "", (0, 1000))
     normal_weight: float = _setting(1.0, "Cost of the cosine distance between normals.", "", (0, 1000))
     plane_weight: float = _setting(1.0, "Cost of lying one voxel off the other's plane.", "", (0, 1000))
     concavity_weight: float = _setting(6.0, "Cost of a concave crease.", "", (0, 1000))
-    fpfh_weight: float = _setting(1.0, "Cost of the cosine distance between FPFH descriptors.", "", (0, 1000))
+    fpfh_weight: float = _setting(0.0, "Cost of the cosine distance between FPFH descriptors.", "", (0, 1000))
     feature_weight: float = _setting(0.0, "Cost of the cosine distance between features.", "", (0, 1000))
-    anchor_iterations: int = _setting(3, "Rounds of mean shift. 0: no anchors.", "", (0, 1000))
+    anchor_iterations: int = _setting(0, "Rounds of mean shift. 0: no anchors.", "", (0, 1000))
     anchor_reach: float = _setting(0.005, "A feature moves to its anchor within this cosine distance.", "", (0, 2))
     gravity_weight: float = _setting(
         1.0, "Trust in gravity as evidence for floors, ceilings and table tops.", "", (0, 10)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from geoze_ros.cloud import LabelledCloud, Match
 from geoze_ros.config import Config
@@ -16,18 +18,17 @@ from geoze_ros.device import choose_device
 from geoze_ros.encoders import Encoder
 from geoze_ros.encoders.clip import ClipEncoder
 from geoze_ros.errors import GeozeError
-from geoze_ros.mapping.fusion import fuse
+from geoze_ros.mapping.fusion import fuse_features, fuse_geometry
 from geoze_ros.mapping.keyframes import Keyframes
 from geoze_ros.mapping.mapfile import read_map, write_map
-from geoze_ros.mapping.sighting import sight
-from geoze_ros.mapping.store import VoxelStore
+from geoze_ros.mapping.sighting import Sighting, sight
+from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.window import Window
 from geoze_ros.query.colours import label_colours
 from geoze_ros.query.labels import Labeller
-from geoze_ros.query.objects import Search
+from geoze_ros.query.objects import Finder
 from geoze_ros.query.vocabulary import Label, clean_text, read_vocabulary
-from geoze_ros.refine.geoze import Voxels, geoze
-from geoze_ros.refine.regions import changed_regions
+from geoze_ros.refine.update import update
 from geoze_ros.sensors.frame import Frame
 
 
@@ -43,46 +44,46 @@ class Scene:
         self.vocabulary: tuple[Label, ...] = read_vocabulary(self.config.labels)
         device = choose_device(self.config.device)
         self.encoder = encoder or ClipEncoder(self.config, device)
-        self.voxels = VoxelStore(self.config.voxel_size, self.encoder.dimension, device)
-        self._window, self._keyframes = Window(self.config, rolling), Keyframes(self.config)
+        self.store = Store(self.config.voxel_size, self.config.cell_size, self.encoder.dimension, device)
+        self.keyframes, self._window = Keyframes(self.config), Window(self.config, rolling)
         self._labeller: Labeller | None = None
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self.voxels)
+        return len(self.store)
 
     def integrate(self, frame: Frame) -> int:
-        """Fuse a frame. Returns how many of its views were encoded; the others showed nothing new."""
-        sensor, encoded = frame.pose[:3, 3], 0
-        with self._lock:
-            self._window.follow(self.voxels, sensor)
-        for sighting in sight(frame, self.voxels, self.config):
-            new_voxels = int((self.voxels.rows(sighting.keys) < 0).sum())
-            if not self._keyframes.accept(sighting.view.name, frame.stamp, new_voxels / len(sighting.keys)):
-                continue
-            self._window.admit(self.voxels, new_voxels)
-            grid = self.encoder.encode_image(sighting.view.image, self.config.image_size)
-            with self._lock:
-                fuse(self.voxels, sighting, grid)
-                self._window.enforce_cap(self.voxels, sensor)
-            encoded += 1
+        """Fuse a frame. Returns how many of its views were encoded; the others showed little that was new."""
+        encoded = 0
+        for sighting in self.observe(frame):
+            if self.keyframes.is_due(self.store, sighting):
+                self.paint(sighting, self.encoder.encode_image(sighting.view.image, self.config.image_size))
+                encoded += 1
         return encoded
 
-    def refine(self, progress: Callable[[int], Any] = lambda voxels: None) -> None:
+    def observe(self, frame: Frame) -> list[Sighting]:
+        """The quick half of `integrate`: geometry and colour. Returns what each view shows."""
+        sensor = frame.pose[:3, 3]
+        with self._lock:
+            self._window.follow(self.store, sensor)
+        sightings = sight(frame, self.store, self.config)
+        with self._lock:
+            for sighting in sightings:
+                self._window.admit(self.store, sighting)
+                fuse_geometry(self.store, sighting)
+            self._window.enforce_cap(self.store, sensor)
+        return sightings
+
+    def paint(self, sighting: Sighting, grid: Tensor) -> None:
+        """The other half: fuse the encoder's features of a view, at any time after `observe`."""
+        with self._lock:
+            fuse_features(self.store, sighting, grid)
+        self.keyframes.note(sighting)
+
+    def refine(self, progress: Callable[[float], Any] = lambda share: None) -> None:
         """Run GeoZe on what has changed since the last call, unless the `refine` setting is off."""
-        if not self.config.refine:
-            return
-        store = self.voxels
-        for region in changed_regions(store["key"], store["is_stale"]):
-            columns = (
-                store[name].index_select(0, region.rows).float()
-                for name in ("position", "colour", "to_sensor", "fused")
-            )
-            features, support = geoze(Voxels(store["key"][region.rows], *columns), self.config)
-            with self._lock:
-                for part in region.inner.split(4096):
-                    store.set_refined(region.rows[part], features.index_select(0, part), support[part])
-            progress(len(region.inner))
+        if self.config.refine:
+            update(self.store, self.config, self._lock, progress)
 
     def set_labels(self, labels: str | Path | Sequence[str]) -> None:
         """Change the vocabulary. The map stays as it is."""
@@ -92,16 +93,23 @@ class Scene:
             self.vocabulary, self._labeller = vocabulary, labeller
 
     def label(self) -> LabelledCloud:
-        store = self.voxels
+        """The voxels that have a feature."""
+        store = self.store
         with self._lock:
             self._labeller = self._labeller or Labeller(self.vocabulary, self.encoder, self.config)
             self._labeller.update(store)
+            labels, confidences = (
+                column.index_select(0, store.voxels["superpoint"])
+                for column in (store.cells["label"].int(), store.cells["confidence"].float())
+            )
+            shown = store.shown_voxels()
+            positions, colours = (store.voxels[name].index_select(0, shown) for name in ("position", "colour"))
             names = tuple(label.name for label in self.vocabulary)
             return LabelledCloud(
-                store["position"].cpu().numpy() + store.origin,
-                store["label"].int().cpu().numpy(),
-                store["confidence"].float().cpu().numpy(),
-                store["colour"].round().to(torch.uint8).cpu().numpy(),
+                positions.double().add_(torch.tensor(store.origin, device=store.device)).cpu().numpy(),
+                labels.index_select(0, shown).cpu().numpy(),
+                confidences.index_select(0, shown).cpu().numpy(),
+                colours.round_().to(torch.uint8).cpu().numpy(),
                 names,
                 label_colours(names),
             )
@@ -111,9 +119,13 @@ class Scene:
         text = clean_text(text)
         if not text:
             raise GeozeError("the query is empty: name a thing, such as chair")
-        search = Search(text, self.encoder, self.config)
+        wanted = self._finder.wanted(text)
         with self._lock:
-            return search.matches(self.voxels)
+            return self._finder.matches(self.store, wanted)
+
+    @functools.cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.encoder, self.config)
 
     def save(self, path: str | Path) -> None:
         with self._lock:
@@ -122,16 +134,17 @@ class Scene:
                 "config": dataclasses.asdict(self.config),
                 "vocabulary": [str(label) for label in self.vocabulary],
             }
-            write_map(Path(path), self.voxels, description)
+            write_map(Path(path), self.store, description)
 
     @classmethod
     def load(cls, path: str | Path, encoder: Encoder | None = None, **settings: Any) -> Scene:
         """Open a saved map with the settings it was made with, on this machine's device. `settings` replace them."""
-        store, description = read_map(Path(path))
+        store, description = read_map(Path(path), choose_device(settings.get("device", "auto")))
         local = {"device": "auto", "precision": "auto", "labels": Config.labels}
         config = Config.load(description["config"], local, settings)
-        if config.voxel_size != store.voxel_size:
-            raise GeozeError(f"{path} has voxels of {store.voxel_size:g} m: leave `voxel_size` as it is, or map again")
+        for name in ("voxel_size", "cell_size"):
+            if getattr(config, name) != getattr(store, name):
+                raise GeozeError(f"{path} has a `{name}` of {getattr(store, name):g}: leave it as it is, or map again")
         scene = cls(config, encoder)
         if scene.encoder.fingerprint != description["encoder"]:
             raise GeozeError(
@@ -140,6 +153,7 @@ class Scene:
             )
         if "labels" not in settings:
             scene.vocabulary = read_vocabulary(description["vocabulary"])
-        store.move_to(scene.voxels.device)
-        scene.voxels = store
+        if not config.refine:
+            store.forget_refinement()
+        scene.store = store
         return scene

@@ -43,15 +43,18 @@ def bandwidth(x):
 
 
 def geoze(cells, voxels, features, config):
-    """For at most 128 superpoints, where mean shift takes all of them as seeds and samples."""
-    features, size, rounds = unit(features), config.superpoint_size, config.sinkhorn_iterations
+    """A feature for each voxel, from one for each voxel that is the same throughout a cell.
+
+    For at most 128 superpoints, where mean shift takes all of them as seeds and samples.
+    """
+    size, rounds = config.cell_size, config.sinkhorn_iterations
 
     # Superpoints, equation 1.
-    seeds = np.unique(cells // size, axis=0)
+    seeds, first = np.unique(cells // size, axis=0, return_index=True)
     assert len(seeds) <= 128
     candidate = (abs(voxels.points[:, None] / size - (seeds + 0.5)) < 1).all(axis=2)
     plan = (cells[:, None] // size == seeds).all(axis=2).astype(float)
-    homogeneity = (1 + np.array([(features[own] @ unit(features[own].mean(0))).mean() for own in plan.T > 0])) / 2
+    homogeneity = (1 + np.linalg.norm(features[first], axis=1)) / 2
     for _ in range(config.superpoint_iterations + 1):
         shares, sizes = rows_to_one((plan + 1e-12 * candidate).T), plan.sum(axis=0)
         supers = SimpleNamespace(**{name: shares @ values for name, values in vars(voxels).items()})
@@ -72,6 +75,8 @@ def geoze(cells, voxels, features, config):
     def mix(own, gathered):
         return (1 - config.blend) * own + config.blend * gathered
 
+    # Superpoint to point, equation 4.
+    owners = weights(transport, candidate, features, features[first]).argmax(axis=1)
     # Local aggregation, equation 3.
     features = mix(features, weights(cost(voxels, voxels, config), touching(cells), features, features) @ features)
     # Global aggregation.
@@ -79,10 +84,8 @@ def geoze(cells, voxels, features, config):
     among = rows_to_one(weights(cost(supers, supers, config), touching(seeds), pooled, pooled) * np.sqrt(sizes + 1e-3))
     for _ in range(config.global_iterations):
         pooled = mix(pooled, among @ pooled)
-    # Superpoint to point, equation 4.
-    features = mix(features, weights(transport, candidate, features, pooled) @ pooled)
     if not config.anchor_iterations:
-        return features
+        return unit(pooled)[owners]
 
     # Anchors, equation 2.
     f, g = unit(pooled), supers.descriptors
@@ -99,5 +102,5 @@ def geoze(cells, voxels, features, config):
     kept = [index for place, index in enumerate(by_density) if not near[index, by_density[place + 1 :]].any()]
     anchor_f, anchor_g = anchor_f[kept], anchor_g[kept]
     # Anchor projection.
-    best = anchor_f[kernel(unit(features), voxels.descriptors).argmax(axis=1)]
-    return np.where(1 - (unit(features) * best).sum(axis=1, keepdims=True) <= config.anchor_reach, best, features)
+    best = anchor_f[kernel(f, g).argmax(axis=1)]
+    return np.where(1 - (f * best).sum(axis=1, keepdims=True) <= config.anchor_reach, best, f)[owners]

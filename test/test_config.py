@@ -54,7 +54,12 @@ def test_the_settings_page_is_current():
     def row(field):
         meaning, unit, limits = field.metadata.values()
         default = f"`{str(field.default).lower() if isinstance(field.default, bool) else field.default}` {unit}".strip()
-        cells = [f"`{field.name}`", default if field.default != "" else "", " to ".join(map(str, limits or [])), meaning]
+        cells = [
+            f"`{field.name}`",
+            default if field.default != "" else "",
+            " to ".join(map(str, limits or [])),
+            meaning,
+        ]
         return f"| {' | '.join(cells)} |"
 
     table = "\n".join(map(row, SETTINGS.values()))

@@ -20,7 +20,7 @@ def floor_share(scene, *placements):
     scene.refine()
     back = np.linalg.inv(placements[0])
     box, gap = truth(scene.label().positions @ back[:3, :3].T + back[:3, 3], TABLE)
-    ground = scene.voxels["support"][:, 0].cpu().numpy() > 0
+    ground = scene.store.cells["support"][scene.store.voxels["superpoint"], 0].cpu().numpy() > 0
     return [ground[(box == index) & (gap < 0.03)].mean() for index in range(3)]
 
 

@@ -6,7 +6,7 @@ from world import CAMERA, ROOM, cast, looking, render, rgbd, shifted, sweep, tru
 
 from geoze_ros import Camera, Frame, GeozeError, View
 from geoze_ros.mapping.keys import REACH, pack, unpack
-from geoze_ros.mapping.store import VoxelStore
+from geoze_ros.mapping.store import Store
 
 
 def test_keys_round_trip_and_sort_like_their_cells():
@@ -15,53 +15,59 @@ def test_keys_round_trip_and_sort_like_their_cells():
     assert cells[pack(cells).argsort()].tolist() == sorted(cells.tolist())
 
 
-def test_store_behaves_like_a_dict(device):
+@pytest.mark.parametrize("cell_size", [2, 3, 4])
+def test_store_behaves_like_a_dict(device, cell_size):
     random, model = np.random.default_rng(0), {}
-    store = VoxelStore(0.1, 4, torch.device(device))
-    for step in range(150):
-        keys = torch.tensor(np.unique(random.integers(0, 3000, random.integers(0, 80))), device=device)
-        keys = keys[store.rows(keys) < 0]
-        rows = store.append(keys)
-        store["weight"][rows] += step
-        model |= dict.fromkeys(keys.tolist(), step)
+    store = Store(0.1, cell_size, 4, torch.device(device))
+    for step in range(100):
+        keys = pack(torch.tensor(random.integers(-9, 9, (random.integers(0, 80), 3)), device=device)).unique()
+        cell_keys, places = store.locate(keys)
+        cell_keys, home = cell_keys.unique(return_inverse=True)
+        rows = store.ensure_voxels(keys, store.ensure_cells(cell_keys)[home], places)
+        store.voxels["weight"][rows] += 1
+        model |= {place: model.get(place, 0) + 1 for place in map(tuple, unpack(keys).tolist())}
         if step % 17 == 0:
-            store.remove(store["key"] % 7 == step % 7)
-            model = {key: value for key, value in model.items() if key % 7 != step % 7}
-        rows = store.rows(torch.arange(3000, device=device))
-        assert (
-            dict(zip((rows >= 0).nonzero()[:, 0].tolist(), store["weight"][rows[rows >= 0]].tolist(), strict=True))
-            == model
+            store.remove_cells(unpack(store.cells["key"])[:, 1] % 3 == step % 3)
+            model = {place: count for place, count in model.items() if place[1] // cell_size % 3 != step % 3}
+        rows = store.members(torch.arange(len(store.cells), device=device))
+        places = map(tuple, unpack(store.voxels["key"][rows]).tolist())
+        assert dict(zip(places, store.voxels["weight"][rows].tolist(), strict=True)) == model and len(store) == len(
+            model
         )
+        assert torch.equal(store.cells["key"][store.voxels["superpoint"]], store.locate(store.voxels["key"])[0])
 
 
-def test_a_voxel_holds_the_mean_of_its_views(new_scene):
-    scene, seen = new_scene(noise=0.1), {}
+def test_voxels_and_cells_hold_the_means_of_their_views(new_scene):
+    scene, positions, features = new_scene(noise=0.1), {}, {}
     oracle = type(scene.encoder)(noise=0.1)
     for pose in (looking(), looking((0.2, 0.4, 1.0), yaw=-0.2)):
         frame = rgbd(pose)
         scene.integrate(frame)
         points = frame.points[frame.points[:, 2] > 0] @ pose[:3, :3].T + pose[:3, 3]
-        cells, inverse = np.unique(np.floor(points / 0.05).astype(int), axis=0, return_inverse=True)
-        centres = (
-            np.stack([np.bincount(inverse.ravel(), axis) for axis in points.T], 1)
-            / np.bincount(inverse.ravel())[:, None]
-        )
-        x, y, z = ((centres - pose[:3, 3]) @ pose[:3, :3]).T
-        places = np.stack([x / z * CAMERA.fx / 80, y / z * CAMERA.fy / 60], axis=1)
+        voxels, inverse, counts = np.unique(np.floor(points / 0.05), axis=0, return_inverse=True, return_counts=True)
+        centres = np.stack([np.bincount(inverse.ravel(), axis) for axis in points.T], 1) / counts[:, None]
+        x, y, z = local = ((centres - pose[:3, 3]) @ pose[:3, :3]).T
+        spots = torch.from_numpy(np.stack([x / z * CAMERA.fx / 80, y / z * CAMERA.fy / 60], axis=1))
         grid = oracle.encode_image(frame.views[0].image, 0).permute(2, 0, 1)[None].double()
-        features = F.grid_sample(grid, torch.from_numpy(places)[None, None], padding_mode="border", align_corners=False)
-        for cell, values in zip(map(tuple, cells), np.hstack([centres, features[0, :, 0].T]), strict=True):
-            seen.setdefault(cell, []).append(values)
+        sampled = F.grid_sample(grid, spots[None, None], padding_mode="border", align_corners=False)[0, :, 0].T.numpy()
+        for voxel, centre in zip(voxels, centres, strict=True):
+            positions.setdefault(tuple(voxel), []).append(centre)
+        for cell in np.unique(voxels // 4, axis=0):
+            inside = (voxels // 4 == cell).all(axis=1)
+            view = np.average(sampled[inside], 0, counts[inside]), (1 / np.linalg.norm(local[:, inside], axis=0)).sum()
+            features.setdefault(tuple(cell), []).append(view)
 
-    store = scene.voxels
-    cells = unpack(store["key"]).cpu().numpy() + np.round(store.origin / 0.05).astype(int)
-    found = np.hstack([store["position"].cpu().numpy() + store.origin, store["fused"].float().cpu()])
-    agree = [
-        cell in seen and weight == len(seen[cell]) and np.allclose(values, np.mean(seen[cell], axis=0), atol=2e-3)
-        for cell, weight, values in zip(map(tuple, cells), store["weight"].tolist(), found, strict=True)
-    ]
+    def share_near(table, step, found, expected, tolerance):
+        places = map(tuple, unpack(table["key"]).cpu().numpy() + np.round(store.origin / step))
+        errors = [np.abs(row - expected.get(place, np.inf)).max() for place, row in zip(places, found, strict=True)]
+        return (np.array(errors) < tolerance).sum() / max(len(found), len(expected))
+
     # Points on a voxel's face may round either way.
-    assert np.mean(agree) > 0.995 and abs(len(seen) - len(store)) < 10 and store["weight"].max() == 2
+    store, means = scene.store, {voxel: np.mean(views, axis=0) for voxel, views in positions.items()}
+    assert share_near(store.voxels, 0.05, store.voxels["position"].cpu().numpy() + store.origin, means, 2e-3) > 0.995
+    means = {cell: np.average([f for f, _ in views], 0, [w for _, w in views]) for cell, views in features.items()}
+    fused = store.vectors("fused", torch.arange(len(store.cells), device=store.device)).cpu().numpy()
+    assert share_near(store.cells, 0.2, fused, means, 3e-3) > 0.98
 
 
 @pytest.mark.parametrize("ring_degrees", [0.4, 2.0])
@@ -128,7 +134,7 @@ def test_at_the_cap_a_rolling_map_drops_the_farthest_and_a_whole_map_stops(new_s
 
 def test_only_new_or_overdue_views_are_encoded(new_scene):
     scene, encoded = new_scene(), []
-    for stamp, yaw in [(0, 0), (0.1, 0), (0.2, 0.5), (2.1, 0.5), (2.3, 0.5), (0, 0.5)]:
+    for stamp, yaw in [(0, 0), (0.1, 0), (0.2, 0.5), (5, 0.5), (10.3, 0.5), (0, 0.5)]:
         frame = rgbd(looking(yaw=yaw))
         frame.stamp = stamp
         encoded.append(scene.integrate(frame))

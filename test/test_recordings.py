@@ -21,7 +21,10 @@ def run_map(geoze, folder):
 def test_accuracy_and_the_gain_from_refinement(geoze, data, clip, name, floor):
     run_map(geoze, data / name)
     refined = json.loads(geoze("eval", "out/cloud.ply", data / name / "truth.npz", "--json")[1])
-    cloud, truth = Scene.load("out/map.geoze", clip, refine=False).label(), read_labelled_points(data / name / "truth.npz")
+    cloud, truth = (
+        Scene.load("out/map.geoze", clip, refine=False).label(),
+        read_labelled_points(data / name / "truth.npz"),
+    )
     raw = evaluate(LabelledPoints(cloud.positions, cloud.labels), truth)
     assert refined["miou"] >= floor and refined["miou"] >= raw.miou + 4
 

@@ -126,11 +126,11 @@ def _integrate(recording: Recording, scene: Scene) -> None:
 def _finish(scene: Scene, out: Path) -> None:
     if scene.config.refine:
         with _progress("Refining", len(scene), "voxel") as bar:
-            scene.refine(bar.update)
+            scene.refine(lambda share: bar.update(min(round(share * len(scene)), len(scene) - bar.n)))
     scene.save(out / _MAP)
     cloud = scene.label()
     write_ply(out / _CLOUD, cloud)
-    write_preview(out / _PREVIEW, cloud, scene.voxels)
+    write_preview(out / _PREVIEW, cloud, scene.store)
     print(f"Wrote {len(cloud)} voxels to {out}: {_CLOUD}, {_MAP}, {_PREVIEW}")
 
 

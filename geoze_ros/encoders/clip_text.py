@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geoze_ros.encoders.blocks import Block
 from geoze_ros.errors import GeozeError
 from geoze_ros.files import replacing
 
@@ -35,12 +36,19 @@ PROMPTS = (
     "a photo of the dirty {}.",
     "a bright photo of a {}.",
 )
+_LEADS = [prompt.partition("{}")[0] for prompt in PROMPTS]
 
 
 class ClipText:
-    def __init__(self, model: Any, tokenizer: Any, fingerprint: str) -> None:
-        self._model, self._tokenizer = model, tokenizer
-        self._folder = platformdirs.user_cache_path("geoze") / fingerprint
+    """Attention is causal, so the words before the name are the same for every text, and are worked out once."""
+
+    def __init__(self, model: Any, tokenizer: Any, fingerprint: str, precision: torch.dtype) -> None:
+        # Half precision would be no faster for so few tokens.
+        precision = torch.float32 if precision.is_floating_point else precision
+        self._blocks = [Block(block, precision) for block in model.transformer.resblocks]
+        self._tokenizer, self._embedding, self._positions = tokenizer, model.token_embedding, model.positional_embedding
+        self._norm, self._projection = model.ln_final, model.text_projection
+        self._folder = platformdirs.user_cache_path("geoze") / f"{fingerprint}-{precision}"
         self._vector = functools.lru_cache(maxsize=8192)(self._recall_or_compute)
 
     def encode(self, texts: Sequence[str], remember: bool) -> Tensor:
@@ -50,7 +58,7 @@ class ClipText:
         prompts = [prompt.format(text) for prompt in PROMPTS]
         path = self._folder / f"{hashlib.sha256(ascii(prompts).encode()).hexdigest()[:32]}.npy"
         with contextlib.suppress(OSError, ValueError, EOFError):
-            return torch.from_numpy(np.load(path)).to(self._model.text_projection.device)
+            return torch.from_numpy(np.load(path)).to(self._projection.device)
         vector = self._compute(prompts)
         if remember:
             with contextlib.suppress(GeozeError), replacing(path) as partial:  # a read-only home only costs time
@@ -58,14 +66,30 @@ class ClipText:
         return vector
 
     def _compute(self, prompts: list[str]) -> Tensor:
-        model, tokens = self._model, self._tokenizer(prompts)
-        ends = tokens.argmax(dim=1)
-        # Attention is causal, so the padding after the longest prompt changes nothing but the time.
-        length = int(ends.max()) + 1
-        x = (
-            model.token_embedding(tokens[:, :length].to(model.text_projection.device))
-            + model.positional_embedding[:length]
-        )
-        x = model.transformer(x, attn_mask=model.attn_mask[:length, :length])
-        vectors = F.normalize(model.ln_final(x[torch.arange(len(x)), ends]) @ model.text_projection, dim=1)
+        tokens, (lead, lead_memory) = self._tokenizer(prompts), self._leads
+        ends = tokens.argmax(dim=1, keepdim=True)
+        rest = (torch.arange(tokens.shape[1]) <= ends) & ~lead
+        states, _ = self._run(tokens, torch.cat([lead.nonzero(), rest.nonzero()]), lead_memory)
+        vectors = F.normalize(self._norm(states[rest.sum(dim=1).cumsum(0) - 1]) @ self._projection, dim=1)
         return F.normalize(vectors.mean(dim=0), dim=0)
+
+    @functools.cached_property
+    def _leads(self) -> tuple[Tensor, list[Tensor]]:
+        """Which places of each prompt come before the name, and their keys and values in each block."""
+        tokens = self._tokenizer(_LEADS)
+        lead = torch.arange(tokens.shape[1]) < tokens.argmax(dim=1, keepdim=True)
+        return lead, self._run(tokens, lead.nonzero(), [])[1]
+
+    def _run(self, tokens: Tensor, places: Tensor, memory: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """All prompts as one sequence without padding. `places` are (prompt, position), those in `memory` first."""
+        device, known = self._projection.device, memory[0].shape[3] if memory else 0
+        prompt, position = places.to(device).unbind(dim=1)
+        mask = (prompt[known:, None] == prompt) & (position[known:, None] >= position)
+        states = (self._embedding(tokens.to(device)[prompt, position]) + self._positions[position])[None, known:]
+        remembered = []
+        for index, block in enumerate(self._blocks):
+            parts = block.split(states)
+            remembered.append(torch.cat([memory[index], parts[1:]], dim=3) if memory else parts[1:])
+            keys, values = remembered[-1]
+            states = block.finish(states, block.attend(parts[0], keys, values, mask))
+        return states[0], remembered

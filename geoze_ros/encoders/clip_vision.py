@@ -10,44 +10,62 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Height, and width in patches, of the Gaussian added to the attention logits.
-_LOCALITY, _LOCALITY_WIDTH = 3.0, 5.0
+from geoze_ros.encoders.blocks import Block, float_type
+from geoze_ros.encoders.pixels import grid_shape, model_input
+
+# Height of the Gaussian added to the attention logits, and its width: in patches, and at most of the short side.
+_LOCALITY, _LOCALITY_PATCHES, _LOCALITY_SHARE = 3.0, 5.0, 5 / 16
 
 
-def patch_features(vision: Any, pixels: Tensor) -> Tensor:
-    """(batch, rows, columns, dimension), of unit length."""
-    patches = vision.conv1(pixels)
-    batch, width, rows, columns = patches.shape
-    trained = vision.positional_embedding[1:].T.reshape(1, width, *vision.grid_size)
-    patches = patches + F.interpolate(trained.float(), (rows, columns), mode="bicubic").to(patches.dtype)
-    summary = (vision.class_embedding + vision.positional_embedding[0]).expand(batch, 1, -1)
-    tokens = vision.ln_pre(torch.cat([summary, patches.flatten(2).mT], dim=1))
+class ClipVision:
+    def __init__(self, tower: Any, precision: torch.dtype) -> None:
+        *self._blocks, self._last = (Block(block, precision) for block in tower.transformer.resblocks)
+        del tower.transformer
+        self._tower, self._patch = tower.to(float_type(precision)), tower.patch_size[0]
+        self._for_grid = functools.lru_cache(maxsize=8)(self._positions_and_locality)
 
-    *blocks, last = vision.transformer.resblocks
-    for block in blocks:
-        tokens = block(tokens)
+    def pixels(self, image: np.ndarray, size: int) -> Tensor:
+        grid = grid_shape(image, size / self._patch)
+        return model_input(image, grid, self._patch, self._tower.preprocess_cfg, self._tower.proj)
 
-    attention = last.attn
-    projected = F.linear(last.ln_1(tokens[:, 1:]), attention.in_proj_weight[width:], attention.in_proj_bias[width:])
-    keys, values = projected.unflatten(2, (2, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-    mixed = F.scaled_dot_product_attention(keys, keys, values, _locality(rows, columns, keys.device, keys.dtype))
-    features = vision.ln_post(attention.out_proj(mixed.transpose(1, 2).flatten(2))) @ vision.proj
-    return F.normalize(features.float(), dim=-1).unflatten(1, (rows, columns))
+    def features(self, pixels: Tensor) -> Tensor:
+        """(rows, columns, dimension), of unit length."""
+        tower, patch = self._tower, self._patch
+        patches = pixels[0].unfold(1, patch, patch).unfold(2, patch, patch).permute(1, 2, 0, 3, 4).flatten(2)
+        positions, locality = self._for_grid(*patches.shape[:2])
+        tokens = F.pad(F.linear(patches.flatten(0, 1), tower.conv1.weight.flatten(1)), (0, 0, 1, 0))
+        tokens = tower.ln_pre(tokens + positions)[None]
+        for block in self._blocks:
+            tokens = block(tokens)
+        _, keys, values = self._last.split(tokens[:, 1:])
+        features = tower.ln_post(self._last.attend(keys, keys, values, locality)[0]) @ tower.proj
+        return F.normalize(features.float(), dim=-1).unflatten(0, patches.shape[:2])
 
+    def tiled_features(self, pixels: Tensor) -> Tensor:
+        """The same from half-overlapping tiles of the size that the model was trained on."""
+        patch, (tile_rows, tile_columns) = self._patch, self._tower.grid_size
+        rows, columns = pixels.shape[2] // patch, pixels.shape[3] // patch
+        total = torch.zeros(rows, columns, self._tower.proj.shape[1], device=pixels.device)
+        for down, across in itertools.product(_tiles(rows, tile_rows), _tiles(columns, tile_columns)):
+            tile = pixels[:, :, down.start * patch : down.stop * patch, across.start * patch : across.stop * patch]
+            total[down, across] += self.features(tile)
+        return F.normalize(total, dim=-1)
 
-def tiled_patch_features(vision: Any, pixels: Tensor) -> Tensor:
-    """(rows, columns, dimension), from half-overlapping tiles of the size that the model was trained on."""
-    patch = vision.patch_size[0]
-    rows, columns = pixels.shape[2] // patch, pixels.shape[3] // patch
-    total = torch.zeros(rows, columns, vision.proj.shape[1], device=pixels.device)
-    for down, across in itertools.product(_tiles(rows, vision.grid_size[0]), _tiles(columns, vision.grid_size[1])):
-        tile = pixels[:, :, down.start * patch : down.stop * patch, across.start * patch : across.stop * patch]
-        total[down, across] += patch_features(vision, tile)[0]
-    return F.normalize(total, dim=-1)
+    def _positions_and_locality(self, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+        """What to add to each token, the class token first, and to the last block's logits."""
+        tower = self._tower
+        trained = tower.positional_embedding[1:].T.reshape(1, -1, *tower.grid_size).float()
+        resized = F.interpolate(trained, (rows, columns), mode="bicubic")[0].flatten(1).T
+        positions = torch.cat([(tower.class_embedding + tower.positional_embedding[0])[None], resized])
+        places = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).float()
+        width = min(_LOCALITY_PATCHES, _LOCALITY_SHARE * min(rows, columns))
+        locality = _LOCALITY * torch.exp(-torch.cdist(places, places).square() / (2 * width**2))
+        return positions.to(tower.proj), locality.to(tower.proj)
 
 
 def _tiles(length: int, tile: int) -> list[slice]:
@@ -55,9 +73,3 @@ def _tiles(length: int, tile: int) -> list[slice]:
     steps = math.ceil((length - tile) / (tile / 2))
     starts = [round(step * (length - tile) / max(steps, 1)) for step in range(steps + 1)]
     return [slice(start, start + tile) for start in starts]
-
-
-@functools.lru_cache(maxsize=8)
-def _locality(rows: int, columns: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    places = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).float()
-    return (_LOCALITY * torch.exp(-torch.cdist(places, places).square() / (2 * _LOCALITY_WIDTH**2))).to(device, dtype)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from geoze_ros.cloud import LabelledCloud
 from geoze_ros.files import replacing
-from geoze_ros.mapping.store import VoxelStore
+from geoze_ros.mapping.store import Store
 
 _WIDTH, _HEIGHT = 800, 600
 _BACKGROUND = (24, 26, 32)
@@ -20,7 +20,7 @@ _ELEVATIONS = {"one side": math.radians(15), "all round": math.radians(55)}
 _LEGEND_LABELS, _LEGEND_ROW = 40, 30
 
 
-def write_preview(path: Path, cloud: LabelledCloud, store: VoxelStore) -> None:
+def write_preview(path: Path, cloud: LabelledCloud, store: Store) -> None:
     with replacing(path) as partial:
         draw_panels({"Camera colours": cloud.colours, "Labels": tinted(cloud)}, cloud, store).save(partial)
 
@@ -30,7 +30,7 @@ def tinted(cloud: LabelledCloud) -> np.ndarray:
     return cloud.palette[cloud.labels] * (0.65 + 0.5 * cloud.colours.mean(axis=1, keepdims=True) / 255)
 
 
-def draw_panels(panels: dict[str, np.ndarray], cloud: LabelledCloud, store: VoxelStore) -> Image.Image:
+def draw_panels(panels: dict[str, np.ndarray], cloud: LabelledCloud, store: Store) -> Image.Image:
     """The cloud once for each named set of point colours, above a legend of its commonest labels."""
     shown, shade = _rasterise(cloud.positions, store)
     font = ImageFont.load_default(18)
@@ -62,11 +62,11 @@ def _flow(widths: Sequence[float], line_width: int) -> list[tuple[float, int]]:
     return places
 
 
-def _rasterise(positions: np.ndarray, store: VoxelStore) -> tuple[np.ndarray, np.ndarray]:
+def _rasterise(positions: np.ndarray, store: Store) -> tuple[np.ndarray, np.ndarray]:
     """The point shown in each pixel (-1 for none), and a shade that outlines steps in depth."""
     if len(positions) == 0:
         return np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH))
-    to_sensor = store["to_sensor"].float().cpu().numpy()
+    to_sensor = store.voxels.read("to_sensor", store.shown_voxels()).cpu().numpy()
     axes = _view_axes(to_sensor.mean(axis=0), store.image_up)
     x, y, nearness = axes @ (positions - positions.mean(axis=0)).T
     (left, right), (top, bottom) = np.percentile(x, [0.5, 99.5]), np.percentile(y, [0.5, 99.5])

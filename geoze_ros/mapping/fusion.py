@@ -1,4 +1,4 @@
-"""Running means of features and colour in the voxels that a view shows."""
+"""Running means: of geometry and colour in the voxels that a view shows, and of its features in their cells."""
 
 from __future__ import annotations
 
@@ -9,50 +9,62 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geoze_ros.mapping.sighting import Sighting
-from geoze_ros.mapping.store import UNLABELLED, VoxelStore
+from geoze_ros.mapping.store import Store
 
-# A voxel remembers about this many views, so its label can still change.
-_MAX_WEIGHT = 20.0
-# Rows handled at once on a CPU: few enough for their features to stay in its cache.
-_CPU_ROWS = 1024
-_COLOUR_PIXELS = 240
+# The map remembers about this many views, so that it can still change.
+_VOXEL_VIEWS, _CELL_VIEWS = 20.0, 10.0
+_COLOUR_PIXELS = 180
 
 
-def fuse(store: VoxelStore, sighting: Sighting, grid: Tensor) -> None:
+def fuse_geometry(store: Store, sighting: Sighting) -> None:
+    voxels = store.voxels
+    cells = store.ensure_cells(sighting.cell_keys)
+    rows = store.ensure_voxels(sighting.keys, cells[sighting.cell_of_voxel], sighting.places)
+    weight = voxels.read("weight", rows) + 1
+    voxels.write("weight", rows, weight.clamp(max=_VOXEL_VIEWS))
+
+    colours = _thumbnail_colours(sighting.view.image, sighting.spots)
+    for name, values in (("position", sighting.positions), ("colour", colours), ("to_sensor", sighting.to_camera)):
+        voxels.write(name, rows, voxels.read(name, rows).lerp_(values, 1 / weight[:, None]))
+
+
+def fuse_features(store: Store, sighting: Sighting, grid: Tensor) -> None:
     """Blend in a view's patch features, (rows, columns, dimension), which span its whole image."""
-    rows = store.rows(sighting.keys)
-    new = rows < 0
-    rows[new] = store.append(sighting.keys[new])
-
-    weight = store["weight"][rows] + 1
-    share = (1 / weight)[:, None]
-    store["weight"][rows] = weight.clamp(max=_MAX_WEIGHT)
-    store["is_stale"][rows] = True
-    store["label"][rows] = UNLABELLED
+    if not np.array_equal(sighting.origin, store.origin):  # the map has moved on while the image was encoded
+        return
+    if not store.centre.any():
+        store.centre = grid.mean(dim=(0, 1))
+    was_upright = store.is_upright
     store.image_up -= sighting.view.pose[:3, 1]
+    if store.is_upright != was_upright:
+        store.forget_words(slice(None))
 
-    camera = sighting.view.camera
-    places = (sighting.pixels + 0.5) / sighting.pixels.new_tensor([camera.width, camera.height])
-    colours = torch.from_numpy(_thumbnail(sighting.view.image)).to(store.device).float()
-    _blend(store["position"], rows, sighting.positions, share)
-    _blend(store["colour"], rows, _sample(colours, *_bilinear_taps(places, colours)), share)
-    _blend(store["to_sensor"], rows, F.normalize(sighting.to_camera, dim=1), share)
-
-    taps, tap_weights = _bilinear_taps(places, grid)
-    step = _CPU_ROWS if store.device.type == "cpu" else len(rows)
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
-        _blend(store["fused"], rows[part], _sample(grid, taps[part], tap_weights[part]), share[part])
-
-
-def _blend(column: Tensor, rows: Tensor, values: Tensor, share: Tensor) -> None:
-    column.index_put_((rows,), column.index_select(0, rows).float().lerp_(values, share).to(column.dtype))
+    rows = store.cell_rows(sighting.cell_keys)
+    present = (rows >= 0).nonzero()[:, 0]
+    rows, gain = rows[present], sighting.cell_weights[present]
+    seen = _cell_features(sighting, grid).index_select(0, present)
+    cells, weight = store.cells, store.cells["weight"][rows]
+    fused = store.vectors("fused", rows).lerp_(seen, (gain / (weight + gain))[:, None])
+    store.set_vectors("fused", rows, fused)
+    cells["weight"][rows] = torch.minimum(weight + gain, torch.maximum(weight, _CELL_VIEWS * gain))
+    cells["is_stale"][rows] = True
+    raw = (~cells["is_refined"][rows]).nonzero()[:, 0]
+    store.show(rows[raw], fused.index_select(0, raw))
 
 
-def _bilinear_taps(places: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
-    """The four cells of a grid around each place (x and y from 0 to 1), and their weights."""
+def _cell_features(sighting: Sighting, grid: Tensor) -> Tensor:
+    """The mean over each cell's points. Stray points at a depth edge are few, and so count for little."""
+    taps, weights = _bilinear_taps(sighting.spots, grid)
+    totals = torch.bincount(sighting.cell_of_voxel, sighting.counts)
+    weights *= (sighting.counts / totals[sighting.cell_of_voxel])[:, None]
+    starts = 4 * torch.searchsorted(sighting.cell_of_voxel, torch.arange(len(totals), device=grid.device))
+    return F.embedding_bag(taps.flatten(), grid.flatten(0, 1), starts, per_sample_weights=weights.flatten(), mode="sum")
+
+
+def _bilinear_taps(spots: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+    """The four patches of a grid around each spot, and their weights."""
     height, width = grid.shape[:2]
-    x, y = (places[:, 0] * width - 0.5).clamp(0, width - 1), (places[:, 1] * height - 0.5).clamp(0, height - 1)
+    x, y = (spots[:, 0] * width - 0.5).clamp(0, width - 1), (spots[:, 1] * height - 0.5).clamp(0, height - 1)
     left, top = x.long(), y.long()
     right, bottom = (left + 1).clamp(max=width - 1), (top + 1).clamp(max=height - 1)
     x, y = x - left, y - top
@@ -60,11 +72,9 @@ def _bilinear_taps(places: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
     return taps, torch.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], dim=1)
 
 
-def _sample(grid: Tensor, taps: Tensor, weights: Tensor) -> Tensor:
-    return F.embedding_bag(taps, grid.flatten(0, 1), per_sample_weights=weights, mode="sum")
-
-
-def _thumbnail(image: np.ndarray) -> np.ndarray:
+def _thumbnail_colours(image: np.ndarray, spots: Tensor) -> Tensor:
     """A voxel covers many pixels; one pixel's colour would mostly be noise and texture."""
-    factor = max(1, round(min(image.shape[:2]) / _COLOUR_PIXELS))
-    return cv2.resize(image, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+    while min(image.shape[:2]) >= 2 * _COLOUR_PIXELS:  # OpenCV halves much faster than it shrinks by other factors
+        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    pixels = torch.tensor(np.ascontiguousarray(image), device=spots.device).float().permute(2, 0, 1)[None]
+    return F.grid_sample(pixels, 2 * spots[None, None] - 1, padding_mode="border", align_corners=False)[0, :, 0].T

@@ -45,6 +45,10 @@ class KeyIndex:
     def __init__(self) -> None:
         self._runs: list[tuple[Tensor, Tensor]] = []
 
+    @property
+    def nbytes(self) -> int:
+        return sum(keys.nbytes + rows.nbytes for keys, rows in self._runs)
+
     def rows(self, keys: Tensor) -> Tensor:
         """The row of each key, or -1."""
         rows = torch.full_like(keys, -1)

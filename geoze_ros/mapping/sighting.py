@@ -11,7 +11,7 @@ from torch import Tensor
 from geoze_ros.config import Config
 from geoze_ros.errors import FrameError
 from geoze_ros.mapping.keys import REACH, pack, unpack
-from geoze_ros.mapping.store import VoxelStore
+from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.visibility import unoccluded
 from geoze_ros.sensors.frame import Frame, View
 
@@ -21,48 +21,60 @@ _SAME_VIEWPOINT = 0.005
 
 @dataclass
 class Sighting:
-    """Distinct voxels that one view shows. Positions count from the map's origin."""
+    """Distinct voxels that one view shows, grouped by cell. Keys and positions count from `origin`."""
 
     view: View
+    stamp: float | None
+    origin: np.ndarray
     keys: Tensor
     positions: Tensor
-    pixels: Tensor
-    to_camera: Tensor
+    counts: Tensor  # of points
+    spots: Tensor  # in the image: x and y from 0 to 1
+    to_camera: Tensor  # unit
+    places: Tensor  # in their cells
+    cell_of_voxel: Tensor
+    cell_keys: Tensor
+    cell_weights: Tensor  # a view counts by how much of a cell it shows, and from how near
 
 
-def sight(frame: Frame, store: VoxelStore, config: Config) -> list[Sighting]:
+def sight(frame: Frame, store: Store, config: Config) -> list[Sighting]:
     """One sighting for each view that shows any of the frame's points."""
-    if np.abs(frame.pose[:3, 3] - store.origin).max() + config.max_range > REACH * store.voxel_size:
-        raise FrameError(
-            "out of reach",
-            f"the sensor is over {REACH * store.voxel_size / 1000:.1f} km from the map's start: "
-            "check TF, raise `voxel_size` or begin a new map",
-        )
-    points = torch.from_numpy(frame.points).to(store.device)
-    squared = points.square() @ points.new_ones(3)
-    points = points.index_select(
-        0, ((squared >= config.min_range**2) & (squared <= config.max_range**2)).nonzero()[:, 0]
-    )
-    if len(points) == 0:
-        raise FrameError(
-            "no points",
-            f"no point lies between {config.min_range:g} and {config.max_range:g} m: "
-            "check the sensor's units, or set `min_range` and `max_range`",
-        )
-    rotation, translation = _relative_pose(frame.pose, store)
-    points = torch.addmm(translation, points, rotation.T)
-    keys, positions = _voxelise(points, store.voxel_size)
+    points = _useful_points(frame, store, config)
+    keys, positions, counts = _voxelise(points, store.voxel_size)
+    cell_keys, places = store.locate(keys)
+    order = cell_keys.argsort()
+    positions = positions.index_select(0, order)
 
     sightings = []
     for view in frame.views:
         rotation, translation = _relative_pose(view.pose, store)
-        local = (positions - translation) @ rotation
+        offsets = positions - translation
+        local = offsets @ rotation
         pixels, visible = view.camera.project(local)
-        if np.linalg.norm(view.pose[:3, 3] - frame.pose[:3, 3]) > _SAME_VIEWPOINT:
+        if not _shares_viewpoint(view, frame):
             visible &= unoccluded(local, (points - translation) @ rotation, view.camera, store.voxel_size)
         seen = visible.nonzero()[:, 0]
-        if len(seen):
-            sightings.append(Sighting(view, keys[seen], positions[seen], pixels[seen], translation - positions[seen]))
+        if len(seen) == 0:
+            continue
+        chosen, offsets = order[seen], offsets.index_select(0, seen)
+        distances = (offsets.square() @ offsets.new_ones(3)).sqrt_().clamp_(min=store.voxel_size)
+        cells, cell_of_voxel = cell_keys[chosen].unique_consecutive(return_inverse=True)
+        sightings.append(
+            Sighting(
+                view,
+                frame.stamp,
+                store.origin,
+                keys[chosen],
+                positions.index_select(0, seen),
+                counts[chosen],
+                (pixels.index_select(0, seen) + 0.5) / pixels.new_tensor([view.camera.width, view.camera.height]),
+                offsets / -distances[:, None],
+                places[chosen],
+                cell_of_voxel,
+                cells,
+                torch.bincount(cell_of_voxel, 1 / distances),
+            )
+        )
     if not sightings:
         raise FrameError(
             "no overlap",
@@ -71,19 +83,49 @@ def sight(frame: Frame, store: VoxelStore, config: Config) -> list[Sighting]:
     return sightings
 
 
-def _relative_pose(pose: np.ndarray, store: VoxelStore) -> tuple[Tensor, Tensor]:
+def _useful_points(frame: Frame, store: Store, config: Config) -> Tensor:
+    """Those in range, counted from the map's origin."""
+    if np.abs(frame.pose[:3, 3] - store.origin).max() + config.max_range > REACH * store.voxel_size:
+        raise FrameError(
+            "out of reach",
+            f"the sensor is over {REACH * store.voxel_size / 1000:.1f} km from the map's start: "
+            "check TF, raise `voxel_size` or begin a new map",
+        )
+    points = torch.from_numpy(frame.points).to(store.device)
+    squared = points.square() @ points.new_ones(3)
+    kept = (squared >= config.min_range**2) & (squared <= config.max_range**2)
+    if not kept.any():
+        raise FrameError(
+            "no points",
+            f"no point lies between {config.min_range:g} and {config.max_range:g} m: "
+            "check the sensor's units, or set `min_range` and `max_range`",
+        )
+    if len(frame.views) == 1 and not _shares_viewpoint(frame.views[0], frame):  # it sees a fraction of a sweep
+        view = frame.views[0]
+        planes = points.new_tensor(view.camera.frustum() @ (np.linalg.inv(view.pose) @ frame.pose)[:3])
+        kept &= torch.addmm(planes[:, 3:], planes[:, :3], points.T).amin(dim=0) > -store.voxel_size
+    rotation, translation = _relative_pose(frame.pose, store)
+    return (points.index_select(0, kept.nonzero()[:, 0]) @ rotation.T).add_(translation)
+
+
+def _shares_viewpoint(view: View, frame: Frame) -> bool:
+    return bool(np.linalg.norm(view.pose[:3, 3] - frame.pose[:3, 3]) <= _SAME_VIEWPOINT)
+
+
+def _relative_pose(pose: np.ndarray, store: Store) -> tuple[Tensor, Tensor]:
     matrix = torch.from_numpy(np.vstack([pose[:3, :3], pose[:3, 3] - store.origin])).float().to(store.device)
     return matrix[:3], matrix[3]
 
 
-def _voxelise(points: Tensor, size: float) -> tuple[Tensor, Tensor]:
-    """Sorted keys of the occupied voxels, and the mean of each one's points."""
+def _voxelise(points: Tensor, size: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Sorted keys of the occupied voxels, and the mean and the number of each one's points."""
     scaled = points / size
-    cells = scaled.floor()
+    corners = scaled.floor()
     # Neighbouring pixels mostly share a voxel; merging those first leaves much less to sort.
-    runs, run_of_point = pack(cells.long()).unique_consecutive(return_inverse=True)
+    runs, run_of_point = pack(corners.long()).unique_consecutive(return_inverse=True)
     keys, voxel_of_run = runs.unique(return_inverse=True)
     voxel = voxel_of_run.index_select(0, run_of_point)
     # Sums of offsets within a voxel keep their precision far from the origin.
-    sums = [torch.bincount(voxel, offset, len(keys)) for offset in (scaled - cells).T]
-    return keys, (unpack(keys) + torch.stack(sums, dim=1) / torch.bincount(voxel)[:, None]) * size
+    sums = [torch.bincount(voxel, offset, len(keys)) for offset in (scaled - corners).T]
+    counts = torch.bincount(voxel).float()
+    return keys, (unpack(keys) + torch.stack(sums, dim=1) / counts[:, None]) * size, counts

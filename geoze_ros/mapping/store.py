@@ -1,114 +1,187 @@
-"""Voxels as rows of a table, found by key."""
+"""The map's two tables. Voxels hold geometry and colour. Cells, cubes of a few voxels, hold features.
+
+An image patch covers several voxels, so a feature for each would mostly repeat its neighbours'. Each cell also
+seeds one superpoint, and a voxel shows the feature of the superpoint that it belongs to.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.mapping.keys import KeyIndex
+from geoze_ros.mapping.keys import KeyIndex, key_steps, pack, unpack
+from geoze_ros.mapping.table import Layout, Table
 
-UNLABELLED = -1
+UNKNOWN = -1
+
+VOXEL_COLUMNS: Layout = {
+    "key": (torch.int64, ()),
+    "position": (torch.float32, (3,)),  # mean of its points, in metres from the map's origin
+    "colour": (torch.float16, (3,)),  # RGB, 0 to 255
+    "to_sensor": (torch.float16, (3,)),  # mean direction to the cameras that saw it
+    "weight": (torch.float16, ()),
+    "superpoint": (torch.int32, ()),  # a row of the cells: its own cell until it is refined
+}
 
 
-def column_layout(dimension: int) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
-    """Type and shape of what one voxel holds."""
+def cell_columns(dimension: int) -> Layout:
     return {
         "key": (torch.int64, ()),
-        "position": (torch.float32, (3,)),  # mean of its points, in metres from the map's origin
-        "colour": (torch.float16, (3,)),  # RGB, 0 to 255
-        "to_sensor": (torch.float16, (3,)),  # mean direction to the cameras that saw it
+        "fused": (torch.int8, (dimension,)),  # mean of the views; times its scale, plus the map's centre
+        "fused_scale": (torch.float32, ()),
         "weight": (torch.float32, ()),
-        "fused": (torch.float16, (dimension,)),
-        "refined": (torch.int8, (dimension,)),  # direction only; kept apart so refinement never feeds on itself
+        "feature": (torch.int8, (dimension,)),  # unit length; kept apart so refinement never feeds on itself
+        "feature_scale": (torch.float32, ()),
         "support": (torch.float16, (3,)),  # gravity's evidence, see refine/gravity.py
+        "has_feature": (torch.bool, ()),
         "is_refined": (torch.bool, ()),
-        "is_stale": (torch.bool, ()),  # fused since it was last refined
+        "is_stale": (torch.bool, ()),  # changed since it was last refined
     }
 
 
-# Worked out from the other columns when asked for, and not saved.
-_DERIVED = {"label": (torch.int16, ()), "confidence": (torch.float16, ())}
+# Worked out from the other columns when needed, and not saved.
+_DERIVED_COLUMNS: Layout = {
+    "superpoint": (torch.float16, (71,)),  # see Superpoints.packed
+    "is_described": (torch.bool, ()),  # whether `superpoint` is filled in
+    "label": (torch.int16, ()),
+    "confidence": (torch.float16, ()),
+    "rival": (torch.int16, ()),  # the common word that it matches best
+    "rival_score": (torch.float32, ()),
+}
 
 
-class VoxelStore:
-    """`store["position"]` is a column, as a view that may be written to."""
-
-    def __init__(self, voxel_size: float, dimension: int, device: torch.device) -> None:
-        self.voxel_size, self.dimension, self.device = voxel_size, dimension, device
-        # Positions are float32, so they count from a voxel corner near the first sensor pose.
+class Store:
+    def __init__(self, voxel_size: float, cell_size: int, dimension: int, device: torch.device) -> None:
+        self.voxel_size, self.cell_size, self.dimension, self.device = voxel_size, cell_size, dimension, device
+        # Positions are float32, so they count from a cell corner near the first sensor pose.
         self.origin = np.zeros(3)
         self.image_up = np.zeros(3)  # sum of the fused images' up directions
-        self._size = 0
+        # CLIP's features share a large component. Without it, eight bits hold the rest well.
+        self.centre = torch.zeros(dimension, device=device)
+        # Cells worked on at once: their features stay in a CPU's cache, and a GPU's memory stays bounded.
+        self.batch = 2048 if device.type == "cpu" else 65536
+        self.voxels = Table(VOXEL_COLUMNS, device)
+        slots = {"voxels": (torch.int32, (cell_size**3,))}  # the row of the voxel at each place, or -1
+        self.cells = Table({**cell_columns(dimension), **_DERIVED_COLUMNS, **slots}, device)
         self._index = KeyIndex()
-        self._columns = {
-            name: torch.empty((0, *shape), dtype=dtype, device=device)
-            for name, (dtype, shape) in (column_layout(dimension) | _DERIVED).items()
-        }
 
     def __len__(self) -> int:
-        return self._size
+        return len(self.voxels)
 
-    def __getitem__(self, name: str) -> Tensor:
-        return self._columns[name][: self._size]
+    @property
+    def nbytes(self) -> int:
+        return self.voxels.nbytes + self.cells.nbytes + self._index.nbytes
 
-    def rows(self, keys: Tensor) -> Tensor:
-        """The row of each key, or -1."""
+    @property
+    def is_upright(self) -> bool:
+        """Whether the cameras were roughly upright in the map frame. In a camera's own frame they are not."""
+        return bool(self.image_up[2] > 0.7 * np.linalg.norm(self.image_up))
+
+    def locate(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """For each voxel key, the key of its cell and its place in that cell."""
+        coordinates, size = unpack(keys), self.cell_size
+        cells = coordinates.div(size, rounding_mode="floor")
+        x, y, z = coordinates.sub_(cells, alpha=size).unbind(dim=1)
+        return pack(cells), (x * size + y) * size + z
+
+    def cell_rows(self, keys: Tensor) -> Tensor:
+        """The row of each cell key, or -1."""
         return self._index.rows(keys)
 
-    def append(self, keys: Tensor) -> Tensor:
-        """Add empty voxels for new, distinct keys, and return their rows."""
-        start, end = self._size, self._size + len(keys)
-        for name, column in self._columns.items():
-            if end > len(column):
-                self._columns[name] = column.new_empty((2 * end, *column.shape[1:]))
-                self._columns[name][:start] = column[:start]
-            self._columns[name][start:end] = 0
-        self._columns["key"][start:end] = keys
-        self._size = end
-        rows = torch.arange(start, end, device=self.device)
-        self._index.add(keys, rows)
+    def ensure_cells(self, keys: Tensor) -> Tensor:
+        """The rows of distinct cell keys, adding those that are missing."""
+        rows = self._index.rows(keys)
+        new = (rows < 0).nonzero()[:, 0]
+        added = rows[new] = self.cells.append(len(new))
+        self.cells["key"][added], self.cells["voxels"][added] = keys[new], -1
+        self.forget_words(added)
+        self._index.add(keys[new], added)
         return rows
 
-    def remove(self, unwanted: Tensor) -> None:
-        """Drop the voxels of a mask. The last rows fill the holes, so few features move."""
-        size = self._size - int(unwanted.sum())
-        if size == self._size:
+    def ensure_voxels(self, keys: Tensor, cells: Tensor, places: Tensor) -> Tensor:
+        """The rows of distinct voxel keys, given their cells' rows and their places, adding those that are missing."""
+        rows = self.cells["voxels"][cells, places].long()
+        new = (rows < 0).nonzero()[:, 0]
+        added = rows[new] = self.voxels.append(len(new))
+        self.voxels["key"][added], self.voxels["superpoint"][added] = keys[new], cells[new].int()
+        self.cells["voxels"][cells[new], places[new]] = added.int()
+        self.cells["is_stale"][cells[new]] = True
+        return rows
+
+    def members(self, cells: Tensor) -> Tensor:
+        """The rows of the voxels in some cells."""
+        slots = self.cells["voxels"].index_select(0, cells)
+        return slots[slots >= 0].long()
+
+    def shown_voxels(self) -> Tensor:
+        """The rows of the voxels that have a feature."""
+        return self.cells["has_feature"].index_select(0, self.voxels["superpoint"]).nonzero()[:, 0]
+
+    def remove_cells(self, unwanted: Tensor) -> None:
+        """Drop the cells of a mask, with their voxels."""
+        if not unwanted.any():
             return
-        holes, movers = unwanted[:size].nonzero()[:, 0], (~unwanted[size:]).nonzero()[:, 0] + size
-        for column in self._columns.values():
-            column[holes] = column[movers]
-        self._size = size
-        self.reindex()
+        gone = torch.zeros(len(self), dtype=torch.bool, device=self.device)
+        gone[self.members(unwanted.nonzero()[:, 0])] = True
+        voxel_rows, cell_rows = self.voxels.remove(gone), self.cells.remove(unwanted)
+        self.cells["voxels"].copy_(voxel_rows[self.cells["voxels"]])
+        self.voxels["superpoint"].copy_(cell_rows[self.voxels["superpoint"]])
+        self._reindex()
+        self._rehome((self.voxels["superpoint"] < 0).nonzero()[:, 0])
 
-    def adopt(self, columns: dict[str, Tensor]) -> None:
-        """Replace the contents with whole columns."""
-        self._size = len(columns["key"])
-        self._columns = {name: columns[name].to(self.device) for name in column_layout(self.dimension)}
-        for name, (dtype, _) in _DERIVED.items():
-            self._columns[name] = torch.full((self._size,), UNLABELLED, dtype=dtype, device=self.device)
-        self.reindex()
+    def shift_origin(self, cells: np.ndarray) -> None:
+        """Move the origin by whole cells. What the map holds stays where it is."""
+        metres = cells * self.cell_size * self.voxel_size
+        self.origin = self.origin + metres
+        if len(self.cells):
+            step = key_steps(self.cells["key"].new_tensor(cells.astype(np.int64)))
+            self.voxels["position"].sub_(self.centre.new_tensor(metres))
+            self.voxels["key"].sub_(step * self.cell_size)
+            self.cells["key"].sub_(step)
+            self._reindex()
 
-    def features(self, rows: Tensor) -> Tensor:
-        """Unit features: the refined ones, or the fused ones where there are none yet."""
-        features = self["refined"].index_select(0, rows).float()
-        raw = (~self["is_refined"][rows]).nonzero()[:, 0]
-        features[raw] = self["fused"][rows[raw]].float()
-        return features.div_(features.norm(dim=1, keepdim=True).clamp_(min=1e-12))
+    def batches(self, chosen: Tensor) -> tuple[Tensor, ...]:
+        """The rows of a mask of cells, a few at a time."""
+        return chosen.nonzero()[:, 0].split(self.batch)
 
-    def set_refined(self, rows: Tensor, features: Tensor, support: Tensor) -> None:
-        largest = torch.maximum(features.amax(dim=1), -features.amin(dim=1)).clamp_(min=1e-12)
-        self["refined"].index_copy_(0, rows, features.mul_(127 / largest[:, None]).round_().to(torch.int8))
-        self["support"][rows] = support.half()
-        self["is_refined"][rows] = True
-        self["is_stale"][rows] = False
-        self["label"][rows] = UNLABELLED
+    def vectors(self, name: str, rows: Tensor) -> Tensor:
+        """The `fused` or `feature` column of some cells."""
+        return self.cells.read(name, rows).mul_(self.cells[f"{name}_scale"][rows, None]).add_(self.centre)
 
-    def reindex(self) -> None:
+    def set_vectors(self, name: str, rows: Tensor, vectors: Tensor) -> None:
+        rest = vectors - self.centre
+        scale = torch.maximum(rest.amax(dim=1), -rest.amin(dim=1)).clamp_(min=1e-12) / 127
+        levels = rest.mul_(1 / scale[:, None]).round_().to(torch.int16).to(torch.int8)  # far faster than directly
+        self.cells[name].index_copy_(0, rows, levels)
+        self.cells[f"{name}_scale"][rows] = scale
+
+    def show(self, rows: Tensor, features: Tensor) -> None:
+        """Set what the voxels of some superpoints are labelled and found by."""
+        self.set_vectors("feature", rows, F.normalize(features, dim=1))
+        self.cells["has_feature"][rows] = True
+        self.forget_words(rows)
+
+    def cosines(self, rows: Tensor | slice, texts: Tensor) -> Tensor:
+        """Of some cells' features to unit vectors."""
+        products = torch.cat([part.float() @ texts.T for part in self.cells.take("feature", rows).split(self.batch)])
+        return torch.addcmul(texts @ self.centre, products, self.cells["feature_scale"][rows, None])
+
+    def forget_words(self, rows: Tensor | slice) -> None:
+        self.cells["label"][rows] = self.cells["rival"][rows] = UNKNOWN
+
+    def forget_refinement(self) -> None:
+        cells = self.cells
+        for rows in self.batches(cells["weight"] > 0):
+            self.show(rows, self.vectors("fused", rows))
+        cells["has_feature"][:], cells["is_refined"][:], cells["support"][:] = cells["weight"] > 0, False, 0
+        self._rehome(torch.arange(len(self), device=self.device))
+
+    def _rehome(self, voxels: Tensor) -> None:
+        homes = self._index.rows(self.locate(self.voxels["key"][voxels])[0])
+        self.voxels["superpoint"][voxels], self.cells["is_stale"][homes] = homes.int(), True
+
+    def _reindex(self) -> None:
         self._index = KeyIndex()
-        self._index.add(self["key"], torch.arange(self._size, device=self.device))
-
-    def move_to(self, device: torch.device) -> None:
-        if device != self.device:
-            self.device = device
-            self.adopt({name: self[name] for name in self._columns})
+        self._index.add(self.cells["key"], torch.arange(len(self.cells), device=self.device))

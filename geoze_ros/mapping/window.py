@@ -7,13 +7,14 @@ import torch
 
 from geoze_ros.config import Config
 from geoze_ros.errors import GeozeError
-from geoze_ros.mapping.keys import REACH, key_steps
-from geoze_ros.mapping.store import VoxelStore
+from geoze_ros.mapping.keys import REACH, unpack
+from geoze_ros.mapping.sighting import Sighting
+from geoze_ros.mapping.store import Store
 
 # Trimming reads the whole map, so it waits for this share of the radius travelled, and frees this share of the cap.
 _SLACK = 0.1
-# The origin moves in whole multiples of this many voxels, which keeps refinement's coarser cells in place.
-_ORIGIN_STEP = 48
+# The origin moves in whole multiples of this many cells, which keeps refinement's blocks in place.
+_ORIGIN_STEP = 12
 
 
 class Window:
@@ -24,35 +25,33 @@ class Window:
         self._cap, self._rolling = config.max_voxels, rolling
         self._trimmed_at = np.full(3, np.inf)
 
-    def follow(self, store: VoxelStore, sensor: np.ndarray) -> None:
+    def follow(self, store: Store, sensor: np.ndarray) -> None:
         """Move to a sensor position in the map frame."""
         if self._radius and np.linalg.norm(sensor - self._trimmed_at) > _SLACK * self._radius:
             self._trimmed_at = sensor.copy()
-            store.remove(_distances(store, sensor) > self._radius)
-        drift = np.abs(sensor - store.origin).max() / store.voxel_size
-        if len(store) == 0 or (self._radius / store.voxel_size < REACH / 4 and self._radius and drift > REACH / 2):
-            _move_origin(store, sensor)
+            store.remove_cells(_distances(store, sensor) > self._radius)
+        drift = (sensor - store.origin) / store.voxel_size
+        can_roll = 0 < self._radius / store.voxel_size < REACH / 4
+        if len(store) == 0 or (can_roll and np.abs(drift).max() > REACH / 2):
+            store.shift_origin(np.round(drift / (store.cell_size * _ORIGIN_STEP)) * _ORIGIN_STEP)
 
-    def admit(self, store: VoxelStore, new_voxels: int) -> None:
-        if not self._rolling and len(store) + new_voxels > self._cap:
+    def admit(self, store: Store, sighting: Sighting) -> None:
+        if self._rolling or len(store) + len(sighting.keys) <= self._cap:
+            return
+        cells = store.cell_rows(sighting.cell_keys)[sighting.cell_of_voxel]
+        known = store.cells["voxels"][cells[cells >= 0], sighting.places[cells >= 0]] >= 0
+        if len(store) + len(sighting.keys) - int(known.sum()) > self._cap:
             raise GeozeError(f"the map has reached {self._cap} voxels: raise `max_voxels` or `voxel_size`")
 
-    def enforce_cap(self, store: VoxelStore, sensor: np.ndarray) -> None:
+    def enforce_cap(self, store: Store, sensor: np.ndarray) -> None:
         if len(store) > self._cap:
-            excess = len(store) - int((1 - _SLACK) * self._cap)
-            unwanted = torch.zeros_like(store["is_stale"])
-            unwanted[_distances(store, sensor).topk(excess, sorted=False).indices] = True
-            store.remove(unwanted)
+            order = _distances(store, sensor).argsort()
+            unwanted = torch.empty_like(store.cells["is_stale"])
+            unwanted[order] = (store.cells["voxels"] >= 0).sum(dim=1)[order].cumsum(0) > (1 - _SLACK) * self._cap
+            store.remove_cells(unwanted)
 
 
-def _distances(store: VoxelStore, sensor: np.ndarray) -> torch.Tensor:
-    return (store["position"] - store["position"].new_tensor(sensor - store.origin)).norm(dim=1)
-
-
-def _move_origin(store: VoxelStore, sensor: np.ndarray) -> None:
-    cells = np.round((sensor - store.origin) / (store.voxel_size * _ORIGIN_STEP)) * _ORIGIN_STEP
-    store.origin = store.origin + cells * store.voxel_size
-    if len(store):
-        store["position"].sub_(store["position"].new_tensor(cells * store.voxel_size))
-        store["key"].sub_(key_steps(store["key"].new_tensor(cells.astype(np.int64))))
-        store.reindex()
+def _distances(store: Store, sensor: np.ndarray) -> torch.Tensor:
+    """From the sensor to each cell's centre."""
+    centres = (unpack(store.cells["key"]) + 0.5) * (store.cell_size * store.voxel_size)
+    return (centres - centres.new_tensor(sensor - store.origin)).norm(dim=1)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from geoze_ros.config import Config
 from geoze_ros.encoders import Encoder
-from geoze_ros.mapping.store import UNLABELLED, VoxelStore
+from geoze_ros.mapping.store import UNKNOWN, Store
 from geoze_ros.query.prototypes import Prototypes
-from geoze_ros.query.scores import LOGIT_SCALE, ROWS, Scorer
+from geoze_ros.query.scores import LOGIT_SCALE, Scorer
 from geoze_ros.query.vocabulary import Label
 
 # New prototypes mean labelling the whole map again, so they wait until this share of it has changed.
@@ -22,16 +22,16 @@ class Labeller:
         self._prototypes: Prototypes | None = None
         self._changed = float("inf")
 
-    def update(self, store: VoxelStore) -> None:
-        self._changed += int((store["label"] == UNLABELLED).sum())
-        if self._changed > _REFIT_SHARE * len(store):
-            fit = self._prototype_weight and store["is_refined"].any()
+    def update(self, store: Store) -> None:
+        cells = store.cells
+        self._changed += int((cells["has_feature"] & (cells["label"] == UNKNOWN)).sum())
+        if self._changed > _REFIT_SHARE * len(cells):
+            fit = self._prototype_weight and cells["is_refined"].any()
             self._prototypes, self._changed = Prototypes(store, self._scorer) if fit else None, 0
-            store["label"].fill_(UNLABELLED)
-        for rows in (store["label"] == UNLABELLED).nonzero()[:, 0].split(ROWS):
-            features = store.features(rows)
-            scores = self._scorer(store, rows, features)
+            cells["label"].fill_(UNKNOWN)
+        for rows in store.batches(cells["has_feature"] & (cells["label"] == UNKNOWN)):
+            scores = self._scorer(store, rows)
             if self._prototypes:
-                scores += self._prototype_weight * self._prototypes.likeness(features)
+                scores += self._prototype_weight * self._prototypes.likeness(store.vectors("feature", rows))
             confidence, label = (LOGIT_SCALE * scores).softmax(dim=1).max(dim=1)
-            store["label"][rows], store["confidence"][rows] = label.short(), confidence.half()
+            cells["label"][rows], cells["confidence"][rows] = label.short(), confidence.half()

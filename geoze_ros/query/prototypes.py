@@ -8,33 +8,29 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from geoze_ros.mapping.store import VoxelStore
-from geoze_ros.query.scores import LOGIT_SCALE, ROWS, Scorer
+from geoze_ros.mapping.store import Store
+from geoze_ros.query.scores import LOGIT_SCALE, Scorer
 
-_SAMPLE = 60_000
+_SAMPLE = 25_000
 # A prototype counts half when this many voxels are sure of it.
-_HALF_TRUST = 50.0
+_HALF_TRUST = 10.0
 # Differences well below this are noise, and are not scaled up: a map of one wall has no others.
 _NOISE = 0.15
 _LEAST_UNIFORMITY = 0.4
 
 
 class Prototypes:
-    def __init__(self, store: VoxelStore, scorer: Scorer) -> None:
-        """Needs a refined voxel."""
-        rows = store["is_refined"].nonzero()[:, 0]
-        total = len(rows)
-        rows = rows[store["key"][rows].argsort()[:: total // _SAMPLE + 1]]
-        self._centre = torch.stack([store.features(part).sum(dim=0) for part in rows.split(ROWS)]).sum(dim=0) / len(
-            rows
-        )
-        sums, counts = rows.new_zeros(1, 1), rows.new_zeros(1, 1)
-        for part in rows.split(ROWS):
-            features = store.features(part)
-            sureness = (LOGIT_SCALE * scorer(store, part, features)).softmax(dim=1).clamp_(min=1e-6).square_().T
-            sums = sums + sureness @ _soft_unit(features - self._centre)
-            counts = counts + sureness.sum(dim=1, keepdim=True)
-        means, trust = sums / counts, counts / (counts + _HALF_TRUST * len(rows) / total)
+    def __init__(self, store: Store, scorer: Scorer) -> None:
+        """Needs a refined superpoint."""
+        rows = store.cells["is_refined"].nonzero()[:, 0]
+        stride = len(rows) // _SAMPLE + 1
+        rows = rows[store.cells["key"][rows].argsort()[::stride]]
+        sizes = stride * torch.bincount(store.voxels["superpoint"], minlength=len(store.cells))[rows] + 1e-3
+        features = store.vectors("feature", rows)
+        self._centre = sizes @ features / sizes.sum()
+        sureness = (LOGIT_SCALE * scorer(store, rows)).softmax(dim=1).clamp_(min=1e-6).square_().T * sizes
+        counts = sureness.sum(dim=1, keepdim=True)
+        means, trust = sureness @ _soft_unit(features - self._centre) / counts, counts / (counts + _HALF_TRUST)
         # Scaled so that a typical member scores about one, whether its label is uniform or varied.
         self._directions = trust * _soft_unit(means) / means.norm(dim=1, keepdim=True).clamp(min=_LEAST_UNIFORMITY)
 

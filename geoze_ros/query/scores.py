@@ -9,15 +9,13 @@ from torch import Tensor
 
 from geoze_ros.config import Config
 from geoze_ros.encoders import Encoder
-from geoze_ros.mapping.store import VoxelStore
+from geoze_ros.mapping.store import Store
 from geoze_ros.query.lexicon import surface_of, synonyms_of
 from geoze_ros.query.vocabulary import Label
-from geoze_ros.refine.gravity import KINDS, z_is_up
+from geoze_ros.refine.gravity import KINDS
 
 # CLIP's own scale from cosines to logits.
 LOGIT_SCALE = 100.0
-# Rows scored at once: memory stays bounded, and their features stay in a CPU's cache.
-ROWS = 4096
 # What gravity adds to a cosine when it is for, and takes when it is against. A table has sides and legs too.
 _FOR = {"ground": 0.01, "overhead": 0.02, "raised": 0.0}
 _AGAINST = {"ground": 0.05, "overhead": 0.05, "raised": 0.01}
@@ -43,12 +41,12 @@ class Scorer:
             for table in (_FOR, _AGAINST)
         )
 
-    def __call__(self, store: VoxelStore, rows: Tensor, features: Tensor) -> Tensor:
-        cosines = features @ self.texts.T
+    def __call__(self, store: Store, rows: Tensor | slice) -> Tensor:
+        cosines = store.cosines(rows, self.texts)
         scores = cosines[:, : self._count]
-        scores = scores.scatter_reduce(1, self._owners.expand(len(rows), -1), cosines[:, self._count :], "amax")
-        if z_is_up(store.image_up):
-            support = store["support"][rows].float()
+        scores = scores.scatter_reduce(1, self._owners.expand(len(scores), -1), cosines[:, self._count :], "amax")
+        if store.is_upright:
+            support = store.cells.take("support", rows).float()
             scores.addmm_(support.clamp(min=0), self._for).addmm_(support.clamp(max=0), self._against)
         return scores
 

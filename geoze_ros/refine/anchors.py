@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # Bounds that keep mean shift's cost fixed, whatever the size of the map.
-_SEEDS, _SAMPLES = 128, 2048
+_SEEDS, _SAMPLES = 128, 512
 _BANDWIDTH_NEIGHBOUR = 16
 _LEAST_BANDWIDTH = 1e-3
 _ROWS = 4096
@@ -28,8 +28,10 @@ class Anchors:
         return cosines, cosines / self.bandwidths[0] + descriptors @ (self.descriptors.T / self.bandwidths[1])
 
 
-def find_anchors(features: Tensor, descriptors: Tensor, iterations: int) -> Anchors:
-    features, descriptors = F.normalize(_thin(features, _SAMPLES), dim=1), _thin(descriptors, _SAMPLES)
+def find_anchors(features: Tensor, descriptors: Tensor, usable: Tensor, iterations: int) -> Anchors:
+    """Among the `usable` rows. Features have unit length."""
+    samples = _thin(usable.nonzero()[:, 0], _SAMPLES)
+    features, descriptors = features[samples], descriptors[samples]
     anchors = Anchors(
         _thin(features, _SEEDS), _thin(descriptors, _SEEDS), (_bandwidth(features), _bandwidth(descriptors))
     )
@@ -49,7 +51,7 @@ def find_anchors(features: Tensor, descriptors: Tensor, iterations: int) -> Anch
 def project(features: Tensor, descriptors: Tensor, anchors: Anchors, reach: float) -> Tensor:
     """Replace each feature, in place, by its anchor. One with no anchor within `reach` is something rare, and stays."""
     for part, shapes in zip(features.split(_ROWS), descriptors.split(_ROWS), strict=True):
-        cosines, logits = anchors.closeness(F.normalize(part, dim=1), shapes)
+        cosines, logits = anchors.closeness(part, shapes)
         best = logits.argmax(dim=1)
         moved = (1 - cosines.gather(1, best[:, None])[:, 0] <= reach).nonzero()[:, 0]
         part[moved] = anchors.features[best[moved]]

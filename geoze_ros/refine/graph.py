@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.mapping.keys import cube_steps, find
+from geoze_ros.mapping.keys import cube_steps
 
 _TINY = 1e-30
 
@@ -29,12 +29,21 @@ class Graph:
     @classmethod
     def of_cells(cls, keys: Tensor) -> Graph:
         """Joins each of the sorted keys to itself and to those of the 26 cells around it."""
-        return cls.from_table(find(keys, cube_steps(1, keys.device)[:, None] + keys).T, len(keys))
+        # Cells above one another have consecutive keys, so one search finds each run of up to three.
+        lowest = cube_steps(1, keys.device)[::3, None] + keys
+        starts = torch.searchsorted(keys, lowest)
+        padded = torch.cat([keys, keys.new_full((3,), torch.iinfo(keys.dtype).max)])
+        inside = [padded[step:].index_select(0, starts.flatten()).view_as(starts) <= lowest + 2 for step in range(3)]
+        lengths = (inside[0].byte() + inside[1] + inside[2]).T.long().contiguous()
+        runs = torch.repeat_interleave(lengths.flatten())
+        firsts = starts.T.flatten() - lengths.flatten().cumsum(0) + lengths.flatten()
+        columns = firsts.index_select(0, runs).add_(torch.arange(len(runs), device=keys.device))
+        return cls(torch.repeat_interleave(lengths.sum(dim=1)), columns, (len(keys), len(keys)))
 
     def transposed(self) -> tuple[Graph, Tensor]:
         """The transpose, and the order that takes this graph's values to it."""
-        columns, order = self.columns.sort(stable=True)
-        return Graph(columns, self.rows[order], (self.shape[1], self.shape[0])), order
+        columns, order = self.columns.int().sort(stable=True)
+        return Graph(columns.long(), self.rows.index_select(0, order), (self.shape[1], self.shape[0])), order
 
     def multiply(self, values: Tensor | None, x: Tensor) -> Tensor:
         """The matrix times `x`. Without values, every edge counts as one."""
@@ -57,6 +66,11 @@ class Graph:
 
     def row_maxima(self, values: Tensor) -> Tensor:
         return values.new_full((self.shape[0],), -torch.inf).scatter_reduce_(0, self.rows, values, "amax")
+
+    def row_argmax(self, values: Tensor) -> Tensor:
+        """The column of each row's largest value; the last of equals."""
+        best = values == self.row_maxima(values).index_select(0, self.rows)
+        return self.rows.new_zeros(self.shape[0]).scatter_reduce_(0, self.rows, self.columns * best, "amax")
 
     def normalised(self, values: Tensor) -> Tensor:
         """Values scaled so that each row sums to one."""

@@ -5,16 +5,12 @@ Heights count only against nearby surfaces, never against z = 0, so ramps and up
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.config import Config
 from geoze_ros.mapping.keys import cube_steps, find, pack
 from geoze_ros.refine.graph import Graph, gather
-from geoze_ros.refine.superpoints import Superpoints
-from geoze_ros.refine.surface import contrast
 
 KINDS = ("ground", "overhead", "raised")
 
@@ -28,25 +24,17 @@ _MIN_VOXELS = 3
 _CERTAINTY = 2
 
 
-def z_is_up(image_up: np.ndarray) -> bool:
-    """Whether the cameras were roughly upright in the map frame. In a camera's own frame they are not."""
-    return bool(image_up[2] > 0.7 * np.linalg.norm(image_up))
+def support(points: Tensor, votes: Tensor, sizes: Tensor, voxel_size: float) -> Tensor:
+    """For each superpoint and each of KINDS: up to 1 for evidence in favour, down to -1 for evidence against.
 
-
-def support(superpoints: Superpoints, voxel_normals: Tensor, config: Config) -> Tensor:
-    """For each superpoint and each of KINDS: up to 1 for evidence in favour, down to -1 for evidence against."""
-    graph, surface = superpoints.adjacent, superpoints.surface
-    votes = torch.cat([voxel_normals, voxel_normals.norm(dim=1, keepdim=True)], dim=1)
-    votes = superpoints.members.multiply(superpoints.shares, votes)
-    votes = graph.multiply(graph.sinkhorn(-contrast(graph, surface, surface, config), 0), votes)
+    `votes` are the mean of the normals around each, and the share of those voxels that have one.
+    """
     # A lone scan line has no normals, and gives no evidence either way.
     normals, certainty = votes[:, :3] / votes[:, 3:].clamp(min=1e-3), (_CERTAINTY * votes[:, 3:]).clamp(max=1)
 
     up, down = torch.sigmoid(10 * (normals[:, 2] - 0.6)), torch.sigmoid(10 * (-normals[:, 2] - 0.5))
-    tops = (normals[:, 2] > 0.7) & (superpoints.sizes >= _MIN_VOXELS)
-    height = _height_over_lower_tops(
-        surface.points * config.voxel_size, F.normalize(normals, dim=1), tops, config.voxel_size
-    )
+    tops = (normals[:, 2] > 0.7) & (sizes >= _MIN_VOXELS)
+    height = _height_over_lower_tops(points * voxel_size, F.normalize(normals, dim=1), tops, voxel_size)
     raised = torch.sigmoid((height - _STEP) / (0.2 * _STEP))
     return certainty * (2 * torch.stack([up * (1 - raised), down, up], dim=1) - 1)
 

@@ -10,22 +10,24 @@ from torch import Tensor
 
 from geoze_ros.mapping.keys import cube_steps, find, pack, unpack
 
-_BLOCK_VOXELS = 12
-_MARGIN_BLOCKS = 2
-_REGION_VOXELS = 100_000
-
 
 @dataclass
 class Region:
     rows: Tensor  # in the order of their keys
-    inner: Tensor  # places in `rows` whose result is kept; the others only lend their evidence
+    inner: Tensor  # true where the result is kept; the others only lend their evidence
 
 
-def changed_regions(keys: Tensor, stale: Tensor) -> Iterator[Region]:
-    """Regions that cover each stale voxel, and those in the blocks next to it, once."""
-    if not stale.any():
+def regions(keys: Tensor, changed: Tensor, block: int, spread: int, margin: int, most: int) -> Iterator[Region]:
+    """Regions of at most `most` inner cells that cover the `changed` rows once.
+
+    Cells go in cubes of `block` a side. Those within `spread` blocks of a change are inner ones too,
+    and a region reaches `margin` blocks farther.
+    """
+    if len(changed) == 0:
         return
-    block_keys, rows_by_block = pack(unpack(keys).div(_BLOCK_VOXELS, rounding_mode="floor")).sort()
+    nearby = _within(keys, keys[changed], block * (spread + margin + 1))
+    block_keys, order = _block_keys(keys[nearby], block).sort()
+    rows_by_block = nearby[order]
     blocks, counts = block_keys.unique_consecutive(return_counts=True)
     starts = counts.cumsum(0) - counts
 
@@ -33,17 +35,30 @@ def changed_regions(keys: Tensor, stale: Tensor) -> Iterator[Region]:
         found = find(blocks, cube_steps(radius, keys.device)[:, None] + chosen)
         return found[found >= 0].unique()
 
-    waiting = [around(block_keys[stale[rows_by_block]].unique_consecutive(), 1)]
+    waiting = [around(_block_keys(keys[changed], block).unique(), spread)]
     while waiting:
         inner = waiting.pop()
-        if counts[inner].sum() > _REGION_VOXELS:
-            cells = unpack(blocks[inner])
-            longest = (cells.amax(dim=0) - cells.amin(dim=0)).argmax()
-            waiting += inner[cells[:, longest].argsort(stable=True)].chunk(2)
+        if counts[inner].sum() > most:
+            corners = unpack(blocks[inner])
+            longest = (corners.amax(dim=0) - corners.amin(dim=0)).argmax()
+            waiting += inner[corners[:, longest].argsort(stable=True)].chunk(2)
             continue
-        outer = around(blocks[inner], _MARGIN_BLOCKS)
+        outer = around(blocks[inner], margin)
         sizes = counts[outer]
         places = (starts[outer] - sizes.cumsum(0) + sizes).repeat_interleave(sizes)
         rows = rows_by_block[places + torch.arange(len(places), device=keys.device)]
         order = keys[rows].argsort()
-        yield Region(rows[order], torch.isin(outer, inner).repeat_interleave(sizes)[order].nonzero()[:, 0])
+        yield Region(rows[order], torch.isin(outer, inner).repeat_interleave(sizes)[order])
+
+
+def _block_keys(keys: Tensor, block: int) -> Tensor:
+    return pack(unpack(keys).div(block, rounding_mode="floor"))
+
+
+def _within(keys: Tensor, core: Tensor, reach: int) -> Tensor:
+    """The rows in the box that holds all of `core`, and `reach` more each way."""
+    low, high = unpack(core).aminmax(dim=0)
+    low, high = low - reach, high + reach
+    rows = ((keys >= pack(low)) & (keys <= pack(high))).nonzero()[:, 0]  # x leads in a key, so this is a slab
+    coordinates = unpack(keys[rows])
+    return rows[((coordinates >= low) & (coordinates <= high)).all(dim=1)]

@@ -1,4 +1,4 @@
-"""Superpoints by optimal transport (equation 1 of the paper), between each voxel and the seeds around it."""
+"""Superpoints by optimal transport (equation 1 of the paper), between each voxel and the cells around it."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ import torch
 from torch import Tensor
 
 from geoze_ros.config import Config
-from geoze_ros.mapping.keys import find, key_steps, pack
+from geoze_ros.mapping.keys import cube_steps, find
 from geoze_ros.refine.graph import Graph
 from geoze_ros.refine.surface import Surface, contrast
 
-# Cost of lying one seed spacing from a superpoint.
+# Cost of lying one cell from a superpoint.
 _DISTANCE_WEIGHT = 4.0
 # Keeps a superpoint that loses all its voxels in its place.
 _LEAST_SHARE = 1e-12
+# For each octant of a cell, the eight cells that meet at its corner, as places in `cube_steps(1)`.
+_CORNERS = torch.cartesian_prod(*[torch.arange(2)] * 3)
+_NEAREST_CELLS = (_CORNERS[:, None] + _CORNERS) @ torch.tensor([9, 3, 1])
 
 
 @dataclass
-class Superpoints:
-    surface: Surface
-    adjacent: Graph  # superpoint to superpoint
+class Transport:
+    surface: Surface  # of the superpoints
     candidates: Graph  # voxel to superpoint
     cost: Tensor  # of each candidate
     members: Graph  # superpoint to voxel
@@ -29,26 +31,26 @@ class Superpoints:
     sizes: Tensor  # in voxels
 
 
-def find_superpoints(cells: Tensor, voxels: Surface, features: Tensor, config: Config) -> Superpoints:
-    """`cells` are the voxels' integer coordinates, and `features` have unit length."""
-    spacing = config.superpoint_size
-    coarse = cells.div(spacing, rounding_mode="floor")
-    seeds, home = pack(coarse).unique(return_inverse=True)
-    corner = coarse - (voxels.points - coarse * spacing < spacing / 2).long()
-    steps = key_steps(torch.cartesian_prod(*[torch.arange(2, device=cells.device)] * 3))
-    candidates = Graph.from_table(find(seeds, steps[:, None] + pack(corner)).T, len(seeds))
+def transport(cell_keys: Tensor, home: Tensor, voxels: Surface, features: Tensor, config: Config) -> Transport:
+    """`home` is each voxel's place in the sorted `cell_keys`, and `features` are the cells' means of unit vectors."""
+    size, device = config.cell_size, cell_keys.device
+    upper = voxels.points.remainder(size) >= size / 2
+    octants = 4 * upper[:, 0] + 2 * upper[:, 1] + upper[:, 2]
+    around = find(cell_keys, cell_keys[:, None] + cube_steps(1, device))[:, _NEAREST_CELLS.to(device)].flatten(0, 1)
+    candidates = Graph.from_table(around.index_select(0, 8 * home + octants), len(cell_keys))
     members, order = candidates.transposed()
+    ends = voxels.at(candidates.rows)
 
     def pool(plan: Tensor) -> tuple[Tensor, Surface, Tensor]:
-        shares = members.normalised(plan[order] + _LEAST_SHARE)
+        shares = members.normalised(plan.index_select(0, order) + _LEAST_SHARE)
         surface = voxels.pooled(members, shares)
-        return shares, surface, contrast(candidates, voxels, surface, config, _DISTANCE_WEIGHT / spacing)
+        return shares, surface, contrast(candidates, voxels, surface, config, _DISTANCE_WEIGHT / size, ends)
 
-    plan = (candidates.columns == home[candidates.rows]).float()
+    plan = (candidates.columns == home.index_select(0, candidates.rows)).float()
     shares, surface, cost = pool(plan)
     # The length of a mean of unit vectors is their mean cosine to it.
-    homogeneity = (1 + members.multiply(shares, features).norm(dim=1)) / 2
+    homogeneity = (1 + features.norm(dim=1)) / 2
     for _ in range(config.superpoint_iterations):
         plan = candidates.sinkhorn(-cost, config.sinkhorn_iterations, homogeneity)
         shares, surface, cost = pool(plan)
-    return Superpoints(surface, Graph.of_cells(seeds), candidates, cost, members, shares, candidates.column_sums(plan))
+    return Transport(surface, candidates, cost, members, shares, candidates.column_sums(plan))

@@ -27,9 +27,16 @@ class Surface:
     descriptors: Tensor  # unit FPFH
 
     @classmethod
-    def of_voxels(cls, graph: Graph, points: Tensor, rgb: Tensor, to_sensor: Tensor) -> Surface:
+    def of_voxels(cls, graph: Graph, points: Tensor, rgb: Tensor, to_sensor: Tensor, described: bool = True) -> Surface:
         normals, known = estimate_normals(graph, points, to_sensor)
-        return cls(points, normals * known[:, None], cielab(rgb) / 10, F.normalize(fpfh(graph, points, normals), dim=1))
+        descriptors = (
+            F.normalize(fpfh(graph, points, normals), dim=1) if described else points.new_zeros(len(points), 33)
+        )
+        return cls(points, normals * known[:, None], cielab(rgb) / 10, descriptors)
+
+    def at(self, index: Tensor) -> Tensor:
+        """Points, normals and colours of some rows, as (3, 3, len(index))."""
+        return gather(torch.cat([self.points, self.normals, self.colours], dim=1), index).unflatten(0, (3, 3))
 
     def pooled(self, members: Graph, weights: Tensor) -> Surface:
         """One weighted mean for each row of `members`."""
@@ -37,13 +44,15 @@ class Surface:
         return Surface(points, F.normalize(normals, dim=1), colours, F.normalize(descriptors, dim=1))
 
 
-def contrast(graph: Graph, a: Surface, b: Surface, config: Config, distance_weight: float = 0.0) -> Tensor:
-    """The cost of treating a[row] and b[column] as one thing, for every edge."""
-    line = gather(b.points, graph.columns).sub_(gather(a.points, graph.rows))
-    normal_a, normal_b = gather(a.normals, graph.rows), gather(b.normals, graph.columns)
+def contrast(
+    graph: Graph, a: Surface, b: Surface, config: Config, distance_weight: float = 0.0, a_ends: Tensor | None = None
+) -> Tensor:
+    """The cost of treating a[row] and b[column] as one thing, for every edge. `a_ends` is `a.at(graph.rows)`."""
+    point_a, normal_a, colour_a = a.at(graph.rows) if a_ends is None else a_ends
+    point_b, normal_b, colour_b = b.at(graph.columns)
+    line, colour_step = point_b.sub_(point_a), colour_b.sub_(colour_a)
     length = _dot(line, line).sqrt_()
     height_over_a, depth_under_b = _dot(line, normal_a), _dot(line, normal_b)
-    colour_step = gather(b.colours, graph.columns).sub_(gather(a.colours, graph.rows))
 
     cost = distance_weight * length
     cost.add_(_dot(colour_step, colour_step).sqrt_(), alpha=config.colour_weight)
@@ -51,7 +60,9 @@ def contrast(graph: Graph, a: Surface, b: Surface, config: Config, distance_weig
     cost.add_(torch.maximum(height_over_a.abs(), depth_under_b.abs()), alpha=config.plane_weight)
     # Things meet in concave creases; their own edges are mostly convex.
     cost.add_((height_over_a - depth_under_b).clamp_(min=0) / length.clamp(min=0.5), alpha=config.concavity_weight)
-    return cost.add_(1 - graph.dots(a.descriptors, b.descriptors), alpha=config.fpfh_weight)
+    if config.fpfh_weight:
+        cost.add_(1 - graph.dots(a.descriptors, b.descriptors), alpha=config.fpfh_weight)
+    return cost
 
 
 def cielab(rgb: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 from rclpy.publisher import Publisher
 from std_msgs.msg import Header
@@ -13,27 +14,34 @@ from geoze_ros.device import choose_device
 from geoze_ros.encoders import Encoder
 from geoze_ros.encoders.clip import ClipEncoder
 from geoze_ros.errors import GeozeError
+from geoze_ros.live import LiveMapping
 from geoze_ros.msg import Match
 from geoze_ros.query.lexicon import BACKGROUND
 from geoze_ros.query.vocabulary import parse_labels
 from geoze_ros.ros.messages import cloud_message, labels_message, match_message
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.capture import Capture
+from geoze_ros.sensors.poses import stamp_ns
 
 
 class Mapper:
-    """One thread calls `load`, `integrate` and `publish`; another `query` and `set_labels`."""
+    """One thread calls `query` and `set_labels`, and another the rest. Images are encoded in `encoding`."""
 
-    def __init__(self, clouds: Publisher, labels: Publisher) -> None:
-        self._clouds, self._labels = clouds, labels
+    def __init__(self, clouds: Publisher, labels: Publisher, encoding: Executor) -> None:
+        self._clouds, self._labels, self._encoding = clouds, labels, encoding
         self._encoder: Encoder
         self._scene: Scene | None = None
+        self._live: LiveMapping | None = None
         self._chosen_labels: Sequence[str] | None = None
         self._header = Header()
         # Keeps a cloud from being published after the labels of a newer vocabulary.
         self._lock = threading.Lock()
-        self._has_news = self._has_new_labels = False
-        self._audience = 0
+        self._has_news = self._has_new_labels = self._has_features = False
+        self._audience = self.frames = self.keyframes = self.stamp_ns = 0
+
+    @property
+    def voxels(self) -> int:
+        return len(self._scene or ())
 
     def load(self, config: Config) -> None:
         self._encoder = ClipEncoder(config, choose_device(config.device))
@@ -45,18 +53,28 @@ class Mapper:
         with self._lock:
             scene.set_labels(self._chosen_labels or config.labels)
             self._scene, self._header = scene, Header(frame_id=config.fixed_frame)
+            self._live, self._has_features = LiveMapping(scene, self._encoding), False
             self._labels.publish(labels_message(scene.vocabulary))
 
-    def integrate(self, capture: Capture) -> None:
-        if self._scene is not None and self._scene.integrate(capture.frame()):
-            self._scene.refine()
+    def observe(self, capture: Capture) -> None:
+        if self._live is not None:
+            self._live.observe(capture.frame())
             self._header = Header(frame_id=self._header.frame_id, stamp=capture.ranges.message.header.stamp)
-            self._has_news = True
+            self.frames, self.stamp_ns = self.frames + 1, stamp_ns(capture.ranges.message)
+
+    def has_features_waiting(self) -> bool:
+        return self._live is not None and self._live.has_features_waiting
+
+    def fuse_features(self) -> None:
+        if self._live is not None:
+            self._live.fuse_features()
+            self._has_news = self._has_features = True
+            self.keyframes += 1
 
     def should_publish(self) -> bool:
         """Only for a subscriber, or to replace a latched cloud whose labels now mean something else."""
         audience = self._clouds.get_subscription_count()
-        self._has_news |= audience > self._audience and bool(self._scene)
+        self._has_news |= audience > self._audience and self._has_features
         self._audience = audience
         return self._has_new_labels or (self._has_news and audience > 0)
 
@@ -68,7 +86,7 @@ class Mapper:
 
     def query(self, text: str) -> tuple[Header, list[Match]]:
         scene, header = self._scene, self._header
-        if not scene:
+        if scene is None or not self._has_features:
             raise GeozeError("the map is empty: the node's log says what it is waiting for")
         return header, [match_message(match) for match in scene.query(text)]
 
@@ -79,6 +97,6 @@ class Mapper:
         with self._lock:
             if self._scene is not None:
                 self._scene.set_labels(labels)
-                self._has_new_labels = bool(self._scene)
+                self._has_new_labels = self._has_features
             self._chosen_labels = labels
             self._labels.publish(labels_message(vocabulary))

@@ -19,6 +19,7 @@ from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError, one_line
 from geoze_ros.msg import LabelSet
 from geoze_ros.query.vocabulary import read_vocabulary
+from geoze_ros.ros.diagnostics import Diagnostics
 from geoze_ros.ros.discovery import Sensors, discover
 from geoze_ros.ros.inputs import Inputs
 from geoze_ros.ros.mapper import Mapper
@@ -27,9 +28,11 @@ from geoze_ros.ros.transforms import Transforms
 from geoze_ros.sensors.poses import still_sensor_note
 from geoze_ros.srv import Query, SetLabels
 
-_TICK, _DISCOVERY_PERIOD, _LOG_PERIOD = 0.02, 0.5, 10.0
+_TICK, _DISCOVERY_PERIOD, _DIAGNOSTICS_PERIOD = 0.02, 0.5, 1.0
 # Publishers take a moment to show up in the graph; their absence is no news before that.
 _GRACE = 3.0
+# A large map is published less often, so that it takes at most this share of the time.
+_PUBLISHING_SHARE = 0.1
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
@@ -44,13 +47,15 @@ class GeozeNode(Node):
         self._inputs: Inputs | None = None
         self._candidate: Sensors | None = None
         self._map_frame = ""
-        self._started, self._published = time.monotonic(), -math.inf
-        self._logged: dict[str, float] = {}
+        self._started, self._next_cloud = time.monotonic(), -math.inf
 
         clouds = self.create_publisher(PointCloud2, "~/cloud", _LATCHED)
-        self._mapper = Mapper(clouds, self.create_publisher(LabelSet, "~/labels", _LATCHED))
-        self._mapping = concurrent.futures.ThreadPoolExecutor(1, "mapping")
-        self._answering = concurrent.futures.ThreadPoolExecutor(1, "answering")
+        self._mapping, self._encoding, self._answering = (
+            concurrent.futures.ThreadPoolExecutor(1, name) for name in ("mapping", "encoding", "answering")
+        )
+        self._mapper = Mapper(clouds, self.create_publisher(LabelSet, "~/labels", _LATCHED), self._encoding)
+        diagnostics = Diagnostics(self, self._mapper)
+        self._report = diagnostics.report
         self._wake = self.create_guard_condition(lambda: None)
         self.get_logger().info(f"Loading {self._config.model}. The first run downloads the weights.")
         self._job = self._mapping.submit(self._load)
@@ -62,9 +67,10 @@ class GeozeNode(Node):
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
         self.create_timer(_TICK, self._feed_mapper, clock=steady)
         self.create_timer(_DISCOVERY_PERIOD, self._watch_sensors, clock=steady)
+        self.create_timer(_DIAGNOSTICS_PERIOD, diagnostics.publish, clock=steady)
 
     def destroy_node(self) -> None:
-        for pool in (self._mapping, self._answering):
+        for pool in (self._mapping, self._encoding, self._answering):
             pool.shutdown(cancel_futures=True)
         super().destroy_node()
 
@@ -105,13 +111,14 @@ class GeozeNode(Node):
         self._job_is_vital = False
         if self._inputs is None:
             return
-        due = time.monotonic() - self._published >= self._config.publish_period
         if self._transforms.fixed_frame != self._map_frame:
             self._begin_map()
-        elif self._mapper.should_publish() and due:
+        elif self._mapper.should_publish() and time.monotonic() >= self._next_cloud:
             self._start(self._publish)
+        elif self._mapper.has_features_waiting():
+            self._start(self._mapper.fuse_features)
         elif capture := self._inputs.next_capture():
-            self._start(self._mapper.integrate, capture)
+            self._start(self._mapper.observe, capture)
 
     def _begin_map(self) -> None:
         if self._map_frame:
@@ -127,8 +134,9 @@ class GeozeNode(Node):
         self._job_is_vital = True
 
     def _publish(self) -> None:
+        start = time.monotonic()
         self._mapper.publish()
-        self._published = time.monotonic()
+        self._next_cloud = start + max(self._config.publish_period, (time.monotonic() - start) / _PUBLISHING_SHARE)
 
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         self._job = self._mapping.submit(work, *arguments)
@@ -158,11 +166,6 @@ class GeozeNode(Node):
             return None
         response.success = True
         return job.result()
-
-    def _report(self, problem: FrameError) -> None:
-        if time.monotonic() - self._logged.get(problem.reason, -math.inf) >= _LOG_PERIOD:
-            self._logged[problem.reason] = time.monotonic()
-            self.get_logger().warning(str(problem))
 
 
 def _describe(error: BaseException) -> str:

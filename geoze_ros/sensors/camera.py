@@ -88,6 +88,16 @@ class Camera:
         inside &= (u >= -0.5) & (u < self.width - 0.5) & (v >= -0.5) & (v < self.height - 0.5)
         return torch.stack([u, v], dim=1), inside
 
+    @functools.lru_cache(maxsize=32)  # noqa: B019
+    def frustum(self) -> np.ndarray:
+        """Inward normals (4, 3) of planes through the optical centre that enclose all it sees, with some slack."""
+        if self.model == "equidistant" or any(self.distortion):
+            slopes = np.full(4, self._fold_radius())
+        else:
+            slopes = np.array([self.cx, self.width - self.cx, self.cy, self.height - self.cy]) + 2
+            slopes /= [self.fx, self.fx, self.fy, self.fy]
+        return np.column_stack([[1, -1, 0, 0], [0, 0, 1, -1], slopes])
+
     def _coefficients(self) -> tuple[float, ...]:
         return (*self.distortion, *[0.0] * 8)[: _COEFFICIENTS[self.model]]
 

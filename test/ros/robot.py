@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import rclpy
 import yaml
+from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import TransformStamped
 from geoze_ros.msg import LabelSet
 from geoze_ros.srv import Query, SetLabels
@@ -31,7 +32,7 @@ LIDAR_MOUNT = np.array([0.1, 0.0, 1.2])
 
 
 class Robot:
-    def __init__(self, folder):
+    def __init__(self, folder, period=0.2):
         self.node = rclpy.create_node("robot")
         self.log_path, self.processes = folder / "node.log", []
         self.cloud = self.labels = None
@@ -46,7 +47,9 @@ class Robot:
             Query: self.node.create_client(Query, "/geoze/query"),
             SetLabels: self.node.create_client(SetLabels, "/geoze/set_labels"),
         }
-        self.node.create_timer(0.2, self._publish)
+        self.node.create_timer(period, self._publish)
+        self.statuses = []
+        self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
 
     def launch(self, demo=False, **arguments):
         """Through `ros2 launch` where there is one; otherwise the same executables, directly."""
@@ -135,6 +138,10 @@ class Robot:
         cloud = PointCloud2(height=1, width=len(points), fields=fields, point_step=12, row_step=points.nbytes)
         cloud.data = array.array("B", points.tobytes())
         self._add("/lidar/points", "lidar", cloud, qos_profile_sensor_data)
+
+    def _on_diagnostics(self, message):
+        (status,) = message.status
+        self.statuses.append({"message": status.message} | {each.key: each.value for each in status.values})
 
     def _add(self, topic, frame, message, qos=5):
         self.streams[topic] = (self.node.create_publisher(type(message), topic, qos), frame, message)
