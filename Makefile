@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark accuracy
 
 demo: $(VENV)/.installed
 	$(BIN)/geoze demo --out out/demo --overwrite
@@ -15,8 +15,11 @@ lint: $(VENV)/.installed-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.installed
-	$(BIN)/python benchmarks/speed.py
+benchmark: $(VENV)/.installed-tests
+	$(BIN)/python benchmarks/speed.py $(GEOZE_DATA)
+
+accuracy: $(VENV)/.installed
+	$(BIN)/python benchmarks/accuracy.py $(GEOZE_DATA)
 
 # With ROS sourced, the tests use it and the system packages it needs. Without, they get ROS as wheels.
 $(VENV)/.installed: pyproject.toml requirements.txt

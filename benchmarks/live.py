@@ -1,4 +1,4 @@
-"""The node's rows of docs/speed.md. speed.py runs this inside a built workspace, and gives it U."""
+"""The node's rows of docs/speed.md. speed.py runs this inside a built workspace, and gives it U and a 640x480 bag."""
 
 import itertools
 import sys
@@ -14,11 +14,10 @@ from ros.robot import LATCHED, Robot
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Header
 
-from geoze_ros import Config, Frame, Scene
+from geoze_ros import Config, Frame, Recording, Scene
 from geoze_ros.query.lexicon import BACKGROUND
+from geoze_ros.ros.main import resend_lost_messages_soon
 from geoze_ros.ros.messages import cloud_message
-
-SPEED = 0.5  # m/s sideways, so that the encoder never rests
 
 
 def publishing(unit):
@@ -31,16 +30,31 @@ def publishing(unit):
     print_row("Build and publish a `~/cloud` of 1M points", in_units(cost, unit), "0.1 U")
 
 
-def at_camera_rate():
+class Replay(Robot):
+    """Plays a recording's frames at their own pace, repeating each to make 30 Hz, `leap` metres to the side."""
+
+    def __init__(self, bag):
+        super().__init__(Path.cwd(), period=1 / 30)
+        self.frames, self.leap, self._shown = list(Recording(bag)), 0.0, None
+        self.camera, self.mount, self._start = self.frames[0].views[0].camera, np.eye(4), time.monotonic()
+
+    def _publish(self):
+        frames = self.frames
+        frame = frames[int((time.monotonic() - self._start) / (frames[1].stamp - frames[0].stamp)) % len(frames)]
+        if self.streams and frame is not self._shown:
+            self.image, self._shown = frame.views[0].image, frame
+            self.depth = frame.points[:, 2].reshape(240, 320).repeat(2, axis=0).repeat(2, axis=1)
+            self.add_colour(), self.add_depth()
+        self.base = shifted(frame.pose, self.leap)
+        super()._publish()
+
+
+def at_camera_rate(bag):
     """The camera and this subscriber run on the same cores as the node."""
-    robot, start, leap = Robot(Path.cwd(), period=1 / 30), time.monotonic(), [0.0]
-    robot.image, robot.depth, robot.camera, robot.mount = vga_capture()
-    robot.node.create_timer(
-        1 / 30, lambda: setattr(robot, "base", shifted(np.eye(4), leap[0], SPEED * (time.monotonic() - start)))
-    )
+    robot = Replay(bag)
     robot.launch()
     try:
-        robot.watch_cloud(), robot.send_mounts(), robot.add_colour(), robot.add_depth(), robot.add_info()
+        robot.watch_cloud(), robot.send_mounts(), robot.add_info()
         robot.wait(lambda: robot.cloud)
         robot.statuses.clear()
         words, answers, labelled = (f"a small {word}" for word in itertools.cycle(BACKGROUND)), [], []
@@ -49,9 +63,8 @@ def at_camera_rate():
                 until = time.monotonic() + 1
                 answers.append(seconds(lambda text: robot.call(Query, text=text), [next(words)]))
                 robot.wait(lambda until=until: time.monotonic() > until)
-            leap[0] += 10
-            arrived = lambda: robot.points()["x"].max() > leap[0] + 2  # noqa: E731
-            labelled.append(seconds(robot.wait, [arrived]))
+            robot.leap += 15
+            labelled.append(seconds(robot.wait, [lambda: robot.points()["x"].max() > robot.leap - 7]))
     finally:
         robot.stop()
     rates, delays = (
@@ -69,7 +82,8 @@ def at_camera_rate():
 
 
 if __name__ == "__main__":
+    resend_lost_messages_soon()  # or this process's images would hold up its own transforms
     rclpy.init()
-    at_camera_rate()
+    at_camera_rate(sys.argv[2])
     publishing(float(sys.argv[1]))
     rclpy.shutdown()

@@ -183,7 +183,12 @@ if __name__ == "__main__":
             environment = workspace.build(Path(folder))
             environment["PYTHONPATH"] += f":{workspace.ROOT / 'test'}"
             subprocess.run(
-                [sys.executable, Path(__file__).with_name("live.py"), str(unit)],
+                [
+                    sys.executable,
+                    Path(__file__).with_name("live.py"),
+                    str(unit),
+                    options.data.resolve() / "kitchen" / "bag",
+                ],
                 env=environment,
                 cwd=folder,
                 check=True,

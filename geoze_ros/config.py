@@ -62,6 +62,7 @@ class Config:
 
     labels: str = _setting("indoor", "`indoor`, `outdoor`, words separated by commas, or a file of them.")
     query_threshold: float = _setting(0.25, "Least score of an answer to a query.", "", (0, 1))
+    max_rate: float = _setting(12.0, "The node fuses at most this many range messages a second.", "Hz", (0.01, 1000))
     publish_period: float = _setting(
         0.2, "Shortest time between two `~/cloud` messages. A large map takes longer.", "s", (0, 3600)
     )
@@ -81,7 +82,7 @@ class Config:
     anchor_iterations: int = _setting(0, "Rounds of mean shift. 0: no anchors.", "", (0, 1000))
     anchor_reach: float = _setting(0.005, "A feature moves to its anchor within this cosine distance.", "", (0, 2))
     gravity_weight: float = _setting(
-        1.0, "Trust in gravity as evidence for floors, ceilings and table tops.", "", (0, 10)
+        1.0, "Trust in gravity as evidence for floors, walls, ceilings and table tops.", "", (0, 10)
     )
     prototype_weight: float = _setting(0.03, "Trust in what each label looks like elsewhere in this map.", "", (0, 1))
 

@@ -35,8 +35,8 @@ class LiveMapping:
         if self._job is not None:
             (sighting, grid), self._job = self._job, None
             self._scene.paint(sighting, grid.result())
-            self._scene.refine()
             self._encode_next()
+            self._scene.refine()
 
     def _encode_next(self) -> None:
         """Cameras take turns: a name keeps its place in `_unencoded` until its view is taken."""

@@ -67,5 +67,5 @@ def new_scene(device):
 @pytest.fixture(scope="session")
 def source_files():
     package = workspace.ROOT / "geoze_ros"
-    paths = [*package.rglob("*.py"), *package.rglob("*.yaml"), *(package / "presets").iterdir()]
+    paths = [*package.rglob("*.py"), *package.rglob("*.[xy]*ml"), *(package / "presets").iterdir()]
     return {path.relative_to(package).as_posix(): path.read_bytes() for path in paths}

@@ -78,7 +78,8 @@ def geoze(cells, voxels, features, config):
     # Superpoint to point, equation 4.
     owners = weights(transport, candidate, features, features[first]).argmax(axis=1)
     # Local aggregation, equation 3.
-    features = mix(features, weights(cost(voxels, voxels, config), touching(cells), features, features) @ features)
+    if config.local_aggregation:
+        features = mix(features, weights(cost(voxels, voxels, config), touching(cells), features, features) @ features)
     # Global aggregation.
     pooled = shares @ features
     among = rows_to_one(weights(cost(supers, supers, config), touching(seeds), pooled, pooled) * np.sqrt(sizes + 1e-3))

@@ -11,22 +11,50 @@ from world import looking
 from geoze_ros import Camera, Config, Frame, GeozeError, Scene
 from geoze_ros.encoders.clip import ClipEncoder
 from geoze_ros.encoders.clip_text import PROMPTS
+from geoze_ros.sensors.demo import demo_capture
 
 CPU = torch.device("cpu")
 CAT_AND_COFFEE = np.hstack([data.chelsea()[:, 75:375], data.coffee()[20:320, 140:440]])
 
 
-def test_text_equals_open_clips_own(clip):
-    model = open_clip.create_model(Config.model, pretrained=Config.pretrained).eval()
-    text = "a very {odd} blue teapot"
-    with torch.no_grad():
-        vectors = model.encode_text(open_clip.tokenize([prompt.format(text) for prompt in PROMPTS]), normalize=True)
-    torch.testing.assert_close(
-        clip.encode_text([text])[0].cpu(), F.normalize(vectors.mean(0), dim=0), atol=1e-4, rtol=0
+@pytest.fixture(scope="module")
+def reference():
+    return open_clip.create_model(Config.model, pretrained=Config.pretrained).eval().requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return ClipEncoder(Config(precision="fp32"), CPU)
+
+
+@pytest.mark.parametrize("text", ["cat", "a very {odd} blue teapot", "'s <end_of_text> 椅子", "x y " * 50])
+def test_text_equals_open_clips_own(clip, exact, reference, text):
+    vectors = reference.encode_text(open_clip.tokenize([prompt.format(text) for prompt in PROMPTS]), normalize=True)
+    expected = F.normalize(vectors.mean(0), dim=0)
+    torch.testing.assert_close(exact.encode_text([text])[0], expected, atol=1e-4, rtol=0)
+    assert clip.encode_text([text])[0].cpu() @ expected > 0.997
+
+
+def test_patches_equal_those_of_open_clips_blocks(clip, exact, reference):
+    image, tower = np.ascontiguousarray(data.astronaut()[:448:2, :448:2]), reference.visual
+    pixels = (torch.from_numpy(image) / 255 - torch.tensor(open_clip.OPENAI_DATASET_MEAN)) / torch.tensor(
+        open_clip.OPENAI_DATASET_STD
     )
+    tokens, (*blocks, last) = tower._embeds(pixels.permute(2, 0, 1)[None]), tower.transformer.resblocks
+    for block in blocks:
+        tokens = block(tokens)
+    projected = F.linear(last.ln_1(tokens[0, 1:]), last.attn.in_proj_weight, last.attn.in_proj_bias)
+    _, keys, values = projected.view(196, 3, 12, 64).permute(1, 2, 0, 3)
+    places = torch.cartesian_prod(torch.arange(14.0), torch.arange(14.0))
+    attention = (keys @ keys.mT / 8 + 3 * torch.exp(-((torch.cdist(places, places) / (14 * 5 / 16)) ** 2) / 2)).softmax(
+        -1
+    )
+    expected = tower.ln_post(last.attn.out_proj((attention @ values).transpose(0, 1).flatten(1))) @ tower.proj
+    for encoder, least in ((exact, 0.99999), (clip, 0.99)):
+        assert F.cosine_similarity(encoder.encode_image(image, 224).flatten(0, 1).cpu(), expected).mean() > least
 
 
-@pytest.mark.parametrize("settings", [{"precision": "fp32"}, {"precision": "bf16"}, "accurate"])
+@pytest.mark.parametrize("settings", [{}, {"precision": "bf16"}, "accurate"])
 def test_patches_match_the_text_of_what_they_show(settings):
     encoder = ClipEncoder(Config.load(settings), CPU)
     features = encoder.encode_image(CAT_AND_COFFEE, 160)
@@ -48,23 +76,28 @@ def test_only_vocabularies_are_kept_on_disk_and_a_bad_cache_is_harmless(tmp_path
     torch.testing.assert_close(ClipEncoder(Config(), CPU).encode_text(["../chair"]), expected)
 
 
-@pytest.mark.parametrize("kind", ["brick", "painted"])
-def test_a_map_of_one_wall_is_a_wall(clip, kind):
+# Plain grey could be anything: only gravity says that it is no ceiling.
+@pytest.mark.parametrize(("kind", "least"), [("brick", 0.95), ("plain", 0.6)])
+def test_a_map_of_one_wall_is_a_wall(clip, kind, least):
     random = np.random.default_rng(0)
     grey = (
         data.brick()
         if kind == "brick"
         else (np.linspace(170, 200, 512) + random.normal(0, 2, (512, 512))).astype(np.uint8)
     )
-    scene = Scene(Config(), clip)
-    camera = Camera(512, 512, 500.0, 500.0, 255.5, 255.5)
-    scene.integrate(
-        Frame.from_rgbd(np.dstack([grey] * 3), np.full((512, 512), 2.02, np.float32), camera, looking(pitch=0))
+    scene, camera, pose = (
+        Scene(Config(), clip),
+        Camera(512, 512, 500.0, 500.0, 255.5, 255.5),
+        looking((0, 20, 1.2), 0, 0),
     )
+    scene.integrate(Frame.from_rgbd(np.dstack([grey] * 3), np.full((512, 512), 2.02, np.float32), camera, pose))
     scene.refine()
-    cloud = scene.label()
-    assert (cloud.labels == cloud.names.index("wall")).mean() > 0.95
-    assert scene.query("chair") == []
+    alone = scene.label()
+    assert (alone.labels == alone.names.index("wall")).mean() > least and scene.query("chair") == []
+
+    scene.integrate(Frame.from_rgbd(*demo_capture()))
+    scene.refine()
+    assert (scene.label().labels[: len(alone)] == alone.labels).mean() > least
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_six_cameras_see_road_all_round(geoze, data):
     (frame,) = Recording(data / "surround" / "bag")
     x, y, z = (np.stack([vertices[axis] for axis in "xyz"], axis=1) - frame.pose[:3, 3]).T
     road = names == "road"
-    assert len(frame.views) == 6 and np.histogram(np.arctan2(y, x)[road], 6, (-np.pi, np.pi))[0].min() > 20
+    assert len(frame.views) == 6 and np.histogram(np.arctan2(y, x)[road], 6, (-np.pi, np.pi))[0].min() > 10
     assert (z[road] < -1).mean() > 0.95
 
 

@@ -34,7 +34,7 @@ def cell_columns(dimension: int) -> Layout:
         "weight": (torch.float32, ()),
         "feature": (torch.int8, (dimension,)),  # unit length; kept apart so refinement never feeds on itself
         "feature_scale": (torch.float32, ()),
-        "support": (torch.float16, (3,)),  # gravity's evidence, see refine/gravity.py
+        "support": (torch.float16, (4,)),  # gravity's evidence, see refine/gravity.py
         "has_feature": (torch.bool, ()),
         "is_refined": (torch.bool, ()),
         "is_stale": (torch.bool, ()),  # changed since it was last refined
@@ -165,7 +165,10 @@ class Store:
 
     def cosines(self, rows: Tensor | slice, texts: Tensor) -> Tensor:
         """Of some cells' features to unit vectors."""
-        products = torch.cat([part.float() @ texts.T for part in self.cells.take("feature", rows).split(self.batch)])
+        levels = self.cells.take("feature", rows)
+        products, floats = texts.new_empty(len(levels), len(texts)), texts.new_empty(levels[: self.batch].shape)
+        for part, result in zip(levels.split(self.batch), products.split(self.batch), strict=True):
+            torch.mm(floats[: len(part)].copy_(part), texts.T, out=result)
         return torch.addcmul(texts @ self.centre, products, self.cells["feature_scale"][rows, None])
 
     def forget_words(self, rows: Tensor | slice) -> None:

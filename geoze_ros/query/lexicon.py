@@ -18,7 +18,7 @@ def synonyms_of(name: str) -> list[str]:
 
 
 def surface_of(name: str) -> str | None:
-    """`ground`, `overhead` or `raised` if the words name such a surface."""
+    """`ground`, `overhead`, `raised` or `upright` if the words name such a surface."""
     words = name.split()
     # In "lamp on the floor" the last word is not the thing.
     if {"on", "in", "of", "at", "by", "near", "under", "above", "beside", "to", "from", "with"} & set(words):

@@ -17,8 +17,8 @@ from geoze_ros.refine.gravity import KINDS
 # CLIP's own scale from cosines to logits.
 LOGIT_SCALE = 100.0
 # What gravity adds to a cosine when it is for, and takes when it is against. A table has sides and legs too.
-_FOR = {"ground": 0.01, "overhead": 0.02, "raised": 0.0}
-_AGAINST = {"ground": 0.05, "overhead": 0.05, "raised": 0.01}
+_FOR = {"ground": 0.01, "overhead": 0.02, "raised": 0.0, "upright": 0.006}
+_AGAINST = {"ground": 0.05, "overhead": 0.05, "raised": 0.01, "upright": 0.006}
 
 
 class Scorer:

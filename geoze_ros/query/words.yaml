@@ -36,4 +36,5 @@ surfaces:
   ground: [floor, flooring, ground, road, street, sidewalk, pavement, footpath, path, asphalt, crosswalk, driveway,
            parking lot, grass, lawn, terrain, soil, dirt, gravel, sand, mud, carpet, rug, mat, doormat, puddle, ramp]
   overhead: [ceiling]
+  upright: [wall]
   raised: [table, desk, counter, countertop, worktop, workbench]

@@ -1,4 +1,4 @@
-"""What gravity says of a surface: whether it can be ground, overhead, or a raised top.
+"""What gravity says of a surface: whether it can be ground, overhead, a raised top, or upright.
 
 Heights count only against nearby surfaces, never against z = 0, so ramps and upper storeys are ground too.
 """
@@ -12,7 +12,7 @@ from torch import Tensor
 from geoze_ros.mapping.keys import cube_steps, find, pack
 from geoze_ros.refine.graph import Graph, gather
 
-KINDS = ("ground", "overhead", "raised")
+KINDS = ("ground", "overhead", "raised", "upright")
 
 # A surface is raised when another that faces up lies between a step and a storey below it (metres).
 _STEP, _STOREY = 0.25, 1.9
@@ -33,10 +33,11 @@ def support(points: Tensor, votes: Tensor, sizes: Tensor, voxel_size: float) -> 
     normals, certainty = votes[:, :3] / votes[:, 3:].clamp(min=1e-3), (_CERTAINTY * votes[:, 3:]).clamp(max=1)
 
     up, down = torch.sigmoid(10 * (normals[:, 2] - 0.6)), torch.sigmoid(10 * (-normals[:, 2] - 0.5))
+    upright = torch.sigmoid(10 * (0.5 - normals[:, 2].abs()))
     tops = (normals[:, 2] > 0.7) & (sizes >= _MIN_VOXELS)
     height = _height_over_lower_tops(points * voxel_size, F.normalize(normals, dim=1), tops, voxel_size)
     raised = torch.sigmoid((height - _STEP) / (0.2 * _STEP))
-    return certainty * (2 * torch.stack([up * (1 - raised), down, up], dim=1) - 1)
+    return certainty * (2 * torch.stack([up * (1 - raised), down, up, upright], dim=1) - 1)
 
 
 def _height_over_lower_tops(points: Tensor, normals: Tensor, tops: Tensor, voxel_size: float) -> Tensor:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import rclpy
 from rclpy.executors import ExternalShutdownException
@@ -15,7 +17,15 @@ from geoze_ros.errors import GeozeError
 
 
 def main() -> int:
+    # Several threads use PyTorch at once, and its idle helpers would spin on the cores that the others need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return run(_geoze_node)
+
+
+def resend_lost_messages_soon() -> None:
+    """Unless the user has a Fast DDS profile. Distributions after Jazzy spell the setting differently."""
+    if os.environ.get("ROS_DISTRO", "jazzy") <= "jazzy" and not os.path.exists("DEFAULT_FASTRTPS_PROFILES.xml"):
+        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(Path(__file__).with_name("fastdds.xml")))
 
 
 def run(make_node: Callable[[], Node]) -> int:
@@ -24,6 +34,7 @@ def run(make_node: Callable[[], Node]) -> int:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
+    resend_lost_messages_soon()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     node = None
     try:

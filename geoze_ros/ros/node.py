@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -25,10 +23,11 @@ from geoze_ros.ros.inputs import Inputs
 from geoze_ros.ros.mapper import Mapper
 from geoze_ros.ros.parameters import declare_settings, take_settings
 from geoze_ros.ros.transforms import Transforms
+from geoze_ros.ros.workers import start_workers
 from geoze_ros.sensors.poses import still_sensor_note
 from geoze_ros.srv import Query, SetLabels
 
-_TICK, _DISCOVERY_PERIOD, _DIAGNOSTICS_PERIOD = 0.02, 0.5, 1.0
+_TICK, _DISCOVERY_PERIOD, _DIAGNOSTICS_PERIOD = 0.025, 0.5, 1.0
 # Publishers take a moment to show up in the graph; their absence is no news before that.
 _GRACE = 3.0
 # A large map is published less often, so that it takes at most this share of the time.
@@ -47,18 +46,16 @@ class GeozeNode(Node):
         self._inputs: Inputs | None = None
         self._candidate: Sensors | None = None
         self._map_frame = ""
-        self._started, self._next_cloud = time.monotonic(), -math.inf
+        self._started = self._next_cloud = self._next_frame = time.monotonic()
 
         clouds = self.create_publisher(PointCloud2, "~/cloud", _LATCHED)
-        self._mapping, self._encoding, self._answering = (
-            concurrent.futures.ThreadPoolExecutor(1, name) for name in ("mapping", "encoding", "answering")
-        )
+        self._mapping, self._encoding, self._answering = start_workers()
         self._mapper = Mapper(clouds, self.create_publisher(LabelSet, "~/labels", _LATCHED), self._encoding)
         diagnostics = Diagnostics(self, self._mapper)
         self._report = diagnostics.report
-        self._wake = self.create_guard_condition(lambda: None)
+        self._wake = self.create_guard_condition(self._feed_mapper)
         self.get_logger().info(f"Loading {self._config.model}. The first run downloads the weights.")
-        self._job = self._mapping.submit(self._load)
+        self._start(self._load)
         self._job_is_vital = True
 
         services = ReentrantCallbackGroup()
@@ -117,7 +114,8 @@ class GeozeNode(Node):
             self._start(self._publish)
         elif self._mapper.has_features_waiting():
             self._start(self._mapper.fuse_features)
-        elif capture := self._inputs.next_capture():
+        elif time.monotonic() >= self._next_frame and (capture := self._inputs.next_capture()):
+            self._next_frame = max(self._next_frame + 1 / self._config.max_rate, time.monotonic() - _TICK)
             self._start(self._mapper.observe, capture)
 
     def _begin_map(self) -> None:
@@ -140,6 +138,7 @@ class GeozeNode(Node):
 
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         self._job = self._mapping.submit(work, *arguments)
+        self._job.add_done_callback(lambda _: self._wake.trigger())
 
     async def _on_query(self, request: Query.Request, response: Query.Response) -> Query.Response:
         if answer := await self._answer(response, self._mapper.query, request.text):

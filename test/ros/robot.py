@@ -144,7 +144,9 @@ class Robot:
         self.statuses.append({"message": status.message} | {each.key: each.value for each in status.values})
 
     def _add(self, topic, frame, message, qos=5):
-        self.streams[topic] = (self.node.create_publisher(type(message), topic, qos), frame, message)
+        known = topic in self.streams
+        publisher = self.streams[topic][0] if known else self.node.create_publisher(type(message), topic, qos)
+        self.streams[topic] = (publisher, frame, message)
 
     def _publish(self):
         now = time.time_ns() + self.clock_offset
