@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ class Block:
         self._norms = source.ln_1.to(float_type(precision)), source.ln_2.to(float_type(precision))
         # QuickGELU is SiLU between two scalings, which the layers around it absorb.
         quick = type(mlp.gelu).__name__ == "QuickGELU"
+        self._activation: Callable[[Tensor], Tensor]
         gain, self._activation = (_QUICK_GELU, functools.partial(F.silu, inplace=True)) if quick else (1.0, mlp.gelu)
         self._in = linear(attention.in_proj_weight, attention.in_proj_bias, precision)
         self._out = linear(attention.out_proj.weight, attention.out_proj.bias, precision)
