@@ -10,7 +10,9 @@ find_package(std_msgs REQUIRED)
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/LabelSet.msg
   msg/Match.msg
+  srv/LoadMap.srv
   srv/Query.srv
+  srv/SaveMap.srv
   srv/SetLabels.srv
   DEPENDENCIES geometry_msgs std_msgs
 )

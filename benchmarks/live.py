@@ -1,4 +1,4 @@
-"""The node's rows of docs/speed.md. speed.py runs this inside a built workspace, and gives it U and a 640x480 bag."""
+"""The node's rows of docs/speed.md. speed.py runs this in a built workspace, with U, a bag and the parts."""
 
 import itertools
 import sys
@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import rclpy
 from accuracy import RememberingEncoder
 from common import in_units, print_row, seconds, shifted, vga_capture
@@ -81,9 +82,41 @@ def at_camera_rate(bag):
     print_row("Live: `~/query`, 95th percentile", f"{1000 * np.percentile(answers, 95):.0f} ms", "250 ms")
 
 
+def soak(bag, minutes):
+    """Every half minute something goes wrong: the sensors or TF drop out, or time jumps."""
+    robot, megabytes = Replay(bag), []
+    robot.launch()
+    try:
+        robot.watch_cloud(), robot.send_mounts(), robot.add_info()
+        robot.wait(lambda: robot.cloud)
+        processes = [psutil.Process(robot.processes[0].pid), *psutil.Process(robot.processes[0].pid).children()]
+        for turn in range(2 * minutes):
+            start, streams = time.monotonic(), robot.streams
+            if turn % 4 == 0:
+                robot.streams = {}
+            elif turn % 4 == 1:
+                robot.has_odometry = False
+            else:
+                robot.clock_offset += 10**12 * (-1) ** turn
+            robot.wait(lambda start=start: time.monotonic() > start + 6)
+            robot.streams, robot.has_odometry, robot.leap = streams, True, robot.leap + 15
+            robot.wait(lambda: robot.cloud.width and robot.points()["x"].max() > robot.leap - 7, 20)
+            assert robot.call(Query, text=f"table number {turn}").success
+            robot.wait(lambda start=start: time.monotonic() > start + 30)
+            megabytes.append(sum(process.memory_info().rss for process in processes) / 1e6)
+    finally:
+        codes = robot.stop()
+    assert codes == [0] and "Traceback" not in robot.log, robot.log
+    quarters = ", ".join(f"{np.median(part):.0f}" for part in np.array_split(megabytes, 4))
+    print_row(f"Memory in each quarter of a {minutes}-minute soak", f"{quarters} MB", "flat")
+
+
 if __name__ == "__main__":
     resend_lost_messages_soon()  # or this process's images would hold up its own transforms
     rclpy.init()
-    at_camera_rate(sys.argv[2])
-    publishing(float(sys.argv[1]))
+    if "soak" in sys.argv[3:]:
+        soak(sys.argv[2], 20)
+    if "ros" in sys.argv[3:]:
+        at_camera_rate(sys.argv[2])
+        publishing(float(sys.argv[1]))
     rclpy.shutdown()

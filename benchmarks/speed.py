@@ -164,7 +164,7 @@ def start_up(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of evaluation recordings")
-    parser.add_argument("--only", choices=["bags", "map", "drive", "start", "ros"], action="append")
+    parser.add_argument("--only", choices=["bags", "map", "drive", "start", "ros", "soak"], action="append")
     options, device = parser.parse_args(), choose_device("auto")
     unit, parts = measure_unit(), options.only or ["bags", "map", "drive", "start", "ros"]
     machine = f"PyTorch {torch.__version__}, {os.cpu_count()} cores, {device}, {choose_precision('auto', device)}"
@@ -179,7 +179,7 @@ if __name__ == "__main__":
             large_map(options.data, RememberingEncoder(Config()), unit)
         if "start" in parts:
             start_up(folder)
-        if "ros" in parts and workspace.installed("rclpy"):
+        if {"ros", "soak"} & set(parts) and workspace.installed("rclpy"):
             environment = workspace.build(Path(folder))
             environment["PYTHONPATH"] += f":{workspace.ROOT / 'test'}"
             subprocess.run(
@@ -188,6 +188,7 @@ if __name__ == "__main__":
                     Path(__file__).with_name("live.py"),
                     str(unit),
                     options.data.resolve() / "kitchen" / "bag",
+                    *parts,
                 ],
                 env=environment,
                 cwd=folder,

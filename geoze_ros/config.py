@@ -31,13 +31,17 @@ class Config:
     cloud: str = _setting("", "PointCloud2 topics. Empty: find one, if there is no depth image.")
     camera_info: str = _setting("", "A CameraInfo topic for each colour topic. Empty: the one beside it.")
     fixed_frame: str = _setting("", "Frame of the map. Empty: the TF root, or in the node `odom` if it exists.")
+    odometry: str = _setting("", "Odometry topic to take poses from. Empty: the only one, if TF shows no motion.")
+    deskew: bool = _setting(True, "Undo the sensor's motion during a sweep, if its points have times.")
     sync_tolerance: float = _setting(
         0.06, "Largest gap between the stamps of a range message and its image.", "s", (0, 5)
     )
 
     voxel_size: float = _setting(0.05, "Edge of a voxel.", "m", (0.001, 5))
     cell_size: int = _setting(4, "Edge of a cell, which holds one feature and seeds one superpoint.", "voxels", (2, 8))
-    min_range: float = _setting(0.1, "Nearer points are ignored.", "m", (0.001, 1000))
+    min_range: float = _setting(
+        0.1, "Nearer points, such as those on the robot itself, are ignored.", "m", (0.001, 1000)
+    )
     max_range: float = _setting(12.0, "Farther points are ignored.", "m", (0.01, 1000))
     window_radius: float = _setting(
         20.0, "The node forgets voxels farther than this from the sensor. 0: never.", "m", (0, 100_000)
@@ -45,6 +49,7 @@ class Config:
     max_voxels: int = _setting(
         3_000_000, "Memory cap. There a rolling map drops its farthest voxels and a whole map stops.", "", (1000, 10**9)
     )
+    clearing: bool = _setting(True, "Remove what the range sensor sees through.")
     keyframe_novelty: float = _setting(
         0.2, "An image is encoded when this share of what it shows is new, or far nearer. 0: every image.", "", (0, 1)
     )
@@ -66,6 +71,10 @@ class Config:
     publish_period: float = _setting(
         0.2, "Shortest time between two `~/cloud` messages. A large map takes longer.", "s", (0, 3600)
     )
+
+    map_folder: str = _setting("", "The only folder in which the node saves and loads. Empty: `~/.local/share/geoze`.")
+    map_name: str = _setting("", "The node resumes the map of this name, and saves it as it goes and when it ends.")
+    autosave_period: float = _setting(60.0, "Time between those saves.", "s", (1, 86400))
 
     refine: bool = _setting(True, "Refine the fused features. Off, none of the settings below applies.")
     superpoint_iterations: int = _setting(1, "Rounds of optimal transport.", "", (1, 100))

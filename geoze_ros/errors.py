@@ -16,3 +16,7 @@ class FrameError(GeozeError):
 def one_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     return " ".join(str(error).split())[:200] or type(error).__name__
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, GeozeError) else f"{type(error).__name__}: {one_line(error)}"

@@ -18,7 +18,7 @@ class LiveMapping:
     """One thread calls both methods. `encoding` runs the encoder on one view at a time, always the newest."""
 
     def __init__(self, scene: Scene, encoding: Executor) -> None:
-        self._scene, self._encoding = scene, encoding
+        self.scene, self._encoding = scene, encoding
         self._unencoded: dict[str, Sighting] = {}
         self._job: tuple[Sighting, Future[Tensor]] | None = None
 
@@ -28,19 +28,19 @@ class LiveMapping:
         return job is not None and job[1].done()
 
     def observe(self, frame: Frame) -> None:
-        self._unencoded |= {sighting.view.name: sighting for sighting in self._scene.observe(frame)}
+        self._unencoded |= {sighting.view.name: sighting for sighting in self.scene.observe(frame)}
         self._encode_next()
 
     def fuse_features(self) -> None:
         if self._job is not None:
             (sighting, grid), self._job = self._job, None
-            self._scene.paint(sighting, grid.result())
+            self.scene.paint(sighting, grid.result())
             self._encode_next()
-            self._scene.refine()
+            self.scene.refine()
 
     def _encode_next(self) -> None:
         """Cameras take turns: a name keeps its place in `_unencoded` until its view is taken."""
-        scene = self._scene
+        scene = self.scene
         while self._job is None and self._unencoded:
             sighting = self._unencoded.pop(next(iter(self._unencoded)))
             if scene.keyframes.is_due(scene.store, sighting, _EAGERNESS):

@@ -18,6 +18,7 @@ from geoze_ros.device import choose_device
 from geoze_ros.encoders import Encoder
 from geoze_ros.encoders.clip import ClipEncoder
 from geoze_ros.errors import GeozeError
+from geoze_ros.mapping.clearing import clear
 from geoze_ros.mapping.fusion import fuse_features, fuse_geometry
 from geoze_ros.mapping.keyframes import Keyframes
 from geoze_ros.mapping.mapfile import read_map, write_map
@@ -48,6 +49,7 @@ class Scene:
         self.keyframes, self._window = Keyframes(self.config), Window(self.config, rolling)
         self._labeller: Labeller | None = None
         self._lock = threading.Lock()
+        self.cleared = 0  # voxels that the sensor has seen through
 
     def __len__(self) -> int:
         return len(self.store)
@@ -64,14 +66,17 @@ class Scene:
     def observe(self, frame: Frame) -> list[Sighting]:
         """The quick half of `integrate`: geometry and colour. Returns what each view shows."""
         sensor = frame.pose[:3, 3]
+        if frame.stamp is not None:
+            self._window.check_leap(sensor)
         with self._lock:
             self._window.follow(self.store, sensor)
         sightings = sight(frame, self.store, self.config)
         with self._lock:
             for sighting in sightings:
+                self.cleared += clear(self.store, frame, sighting) if self.config.clearing else 0
                 self._window.admit(self.store, sighting)
                 fuse_geometry(self.store, sighting)
-            self._window.enforce_cap(self.store, sensor)
+            self._window.enforce_cap(self.store)
         return sightings
 
     def paint(self, sighting: Sighting, grid: Tensor) -> None:
@@ -84,6 +89,15 @@ class Scene:
         """Run GeoZe on what has changed since the last call, unless the `refine` setting is off."""
         if self.config.refine:
             update(self.store, self.config, self._lock, progress)
+
+    def shed_load(self) -> int:
+        """Call after running out of memory. Returns the number of voxels that the map now keeps within."""
+        torch.cuda.empty_cache()
+        with self._lock:
+            cap = self._window.tighten(self.store)
+            self.store.voxels.shrink()
+            self.store.cells.shrink()
+        return cap
 
     def set_labels(self, labels: str | Path | Sequence[str]) -> None:
         """Change the vocabulary. The map stays as it is."""
@@ -137,7 +151,7 @@ class Scene:
             write_map(Path(path), self.store, description)
 
     @classmethod
-    def load(cls, path: str | Path, encoder: Encoder | None = None, **settings: Any) -> Scene:
+    def load(cls, path: str | Path, encoder: Encoder | None = None, *, rolling: bool = False, **settings: Any) -> Scene:
         """Open a saved map with the settings it was made with, on this machine's device. `settings` replace them."""
         store, description = read_map(Path(path), choose_device(settings.get("device", "auto")))
         local = {"device": "auto", "precision": "auto", "labels": Config.labels}
@@ -145,7 +159,7 @@ class Scene:
         for name in ("voxel_size", "cell_size"):
             if getattr(config, name) != getattr(store, name):
                 raise GeozeError(f"{path} has a `{name}` of {getattr(store, name):g}: leave it as it is, or map again")
-        scene = cls(config, encoder)
+        scene = cls(config, encoder, rolling=rolling)
         if scene.encoder.fingerprint != description["encoder"]:
             raise GeozeError(
                 f"{path} was made with other weights ({description['config']['model']}, "

@@ -21,6 +21,7 @@ SETTINGS = {
     "labels": "Words separated by commas, or a file of them.",
     "config": "Presets or YAML files, comma-separated.",
     "fixed_frame": "Frame of the map. By default odom, or else the root of the TF tree.",
+    "map_name": "Resume and keep saving the map of this name. Needs fixed_frame.",
 }
 
 
@@ -31,14 +32,17 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument("rviz", default_value="false", description="Open RViz once mapping starts."),
             DeclareLaunchArgument("demo", default_value="false", description="Play the built-in scene."),
             DeclareLaunchArgument("bag", default_value="", description="Play this bag once the model is loaded."),
+            DeclareLaunchArgument("use_sim_time", default_value="false", description="Follow /clock."),
             OpaqueFunction(function=start),
         ]
     )
 
 
 def start(context: LaunchContext) -> list[Any]:
-    given = {name: LaunchConfiguration(name).perform(context) for name in (*SETTINGS, "rviz", "demo", "bag")}
-    demo, rviz = (given[name].lower() in ("true", "1") for name in ("demo", "rviz"))
+    given = {
+        name: LaunchConfiguration(name).perform(context) for name in (*SETTINGS, "rviz", "demo", "bag", "use_sim_time")
+    }
+    demo, rviz, simulated = (given[name].lower() in ("true", "1") for name in ("demo", "rviz", "use_sim_time"))
     if demo:
         given["config"] = f"demo,{given['config']}"
     parameters = {
@@ -48,9 +52,10 @@ def start(context: LaunchContext) -> list[Any]:
         package="geoze_ros",
         executable="geoze_node",
         name="geoze",
-        parameters=[parameters] if parameters else None,
+        parameters=[{**parameters, "use_sim_time": simulated}],
         output="screen",
         on_exit=Shutdown(),
+        sigterm_timeout="60",  # time to save a large map
     )
 
     actions: list[Any] = []

@@ -1,7 +1,12 @@
 """Sensor messages and bags for tests, made with rosbags."""
 
+import sqlite3
+from contextlib import closing
+
 import cv2
 import numpy as np
+import yaml
+from rosbags.convert import convert
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
@@ -55,6 +60,25 @@ def cloud(points, head=None, real="<f4", offset=0, rows=1, padding=0):
     )
 
 
+def structured_cloud(points):
+    """From a (rows, columns) array with named fields."""
+    codes = {"u1": 2, "u2": 4, "u4": 6, "f4": 7, "f8": 8}
+    fields = [
+        make("sensor_msgs/PointField", name, at, codes[kind.str[1:]], 1)
+        for name, (kind, at) in points.dtype.fields.items()
+    ]
+    layout = fields, False, points.itemsize, points[0].nbytes
+    return make("sensor_msgs/PointCloud2", header("lidar"), *points.shape, *layout, as_bytes(points.tobytes()), False)
+
+
+def odometry(pose, seconds):
+    link, zero = tf("", "", pose).transforms[0].transform, make("geometry_msgs/Vector3", 0, 0, 0)
+    place = make("geometry_msgs/Pose", make("geometry_msgs/Point", *pose[:3, 3]), link.rotation)
+    twist = make("geometry_msgs/TwistWithCovariance", make("geometry_msgs/Twist", zero, zero), np.zeros(36))
+    place = make("geometry_msgs/PoseWithCovariance", place, np.zeros(36))
+    return make("nav_msgs/Odometry", header("odom", seconds), "base_link", place, twist)
+
+
 def tf(parent, child, pose, seconds=0.0):
     rotation = make("geometry_msgs/Quaternion", *Rotation.from_matrix(pose[:3, :3]).as_quat())
     transform = make("geometry_msgs/Transform", make("geometry_msgs/Vector3", *pose[:3, 3]), rotation)
@@ -73,6 +97,44 @@ def write_bag(path, entries, storage="MCAP"):
             time = START * 10**9 + round(seconds * 1e9)
             writer.write(connections[topic], time, STORE.serialize_cdr(message, message.__msgtype__))
     return path
+
+
+def bag_in_form(folder, entries, form):
+    bag = write_bag(folder / "bag", entries, "SQLITE3" if "SQLITE3" in form else "MCAP")
+    if "ROS 1" in form or "zstd" in form:
+        name, codec = (
+            "old.bag" if "ROS 1" in form else "packed",
+            next((c for c in ("lz4", "bz2", "zstd") if c in form), None),
+        )
+        mode = next((mode for mode in ("message", "storage") if mode in form), "file")
+        convert(
+            [bag],
+            bag := folder / name,
+            "sqlite3" if "SQLITE3" in form else "mcap",
+            9,
+            codec,
+            mode,
+            None,
+            None,
+            [],
+            [],
+            [],
+            [],
+        )
+    if "no definitions" in form:
+        with closing(sqlite3.connect(bag / "bag.db3")) as database, database:
+            database.execute("DELETE FROM message_definitions")
+    if "split" in form:
+        for index in range(11):
+            part = [entry for entry in entries if int(np.clip(entry[0] * 20, 0, 10)) == index]
+            (write_bag(folder / f"part_{index}", part) / f"part_{index}.mcap").rename(bag / f"bag_{index}.mcap")
+        (bag / "bag.mcap").unlink()
+        metadata = yaml.safe_load((bag / "metadata.yaml").read_text())
+        metadata["rosbag2_bagfile_information"]["relative_file_paths"] = [f"bag_{index}.mcap" for index in range(11)]
+        (bag / "metadata.yaml").write_text(yaml.dump(metadata))
+    if "no metadata" in form:
+        (bag / "metadata.yaml").unlink()
+    return next(bag.glob("bag.*")) if "as a file" in form else bag
 
 
 def turning(seconds):

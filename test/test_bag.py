@@ -1,7 +1,6 @@
 import messages
 import numpy as np
 import pytest
-from rosbags.convert import convert
 from scipy.spatial.transform import Rotation, Slerp
 from world import CAMERA, ROOM, looking, render, shifted, sweep, truth
 
@@ -9,15 +8,17 @@ from geoze_ros import Config, GeozeError, Recording
 from geoze_ros.bag.transforms import TransformTree
 
 
-@pytest.mark.parametrize("form", ["MCAP", "SQLITE3", "file", "ROS 1"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("MCAP", "MCAP as a file", "MCAP, split", "MCAP, split, no metadata", "MCAP, zstd", "MCAP, zstd storage"),
+        *("SQLITE3", "SQLITE3 as a file", "SQLITE3, no definitions", "SQLITE3, zstd", "SQLITE3, zstd message"),
+        *("SQLITE3, zstd, no metadata", "SQLITE3, zstd message, no metadata", "ROS 1", "ROS 1, bz2"),
+    ],
+)
 def test_every_message_is_posed_at_its_own_stamp(form, tmp_path):
-    bag = messages.write_bag(tmp_path / "bag", messages.rgbd_entries(), "SQLITE3" if form == "SQLITE3" else "MCAP")
-    if form == "file":
-        bag = bag / "bag.mcap"
-    if form == "ROS 1":
-        convert([bag], bag := tmp_path / "old.bag", "mcap", 9, None, "file", None, None, [], [], [], [])
-    recording = Recording(bag)
-    assert (recording.fixed_frame, len(recording), recording.assumes_still) == ("odom", 3, False)
+    recording = Recording(messages.bag_in_form(tmp_path, messages.rgbd_entries(), form))
+    assert (recording.fixed_frame, len(recording), len(recording.notes())) == ("odom", 3, "no metadata" in form)
     for seconds, frame in zip([0, 0.2, 0.4], recording, strict=True):
         np.testing.assert_allclose(frame.pose, messages.turning(seconds), atol=1e-6)
         np.testing.assert_allclose(frame.views[0].pose, messages.turning(seconds + 0.04), atol=1e-6)
@@ -40,7 +41,7 @@ def test_a_sweep_goes_with_every_camera_that_has_an_image(tmp_path, new_scene):
     (frame,) = recording
     scene = new_scene()
     assert scene.integrate(frame) == 2
-    assert recording.assumes_still and "300 ms apart" in recording.main_problem()
+    assert "counts as still" in recording.notes()[0] and "300 ms apart" in recording.main_problem()
     cloud = scene.label()
     assert (cloud.labels == truth(cloud.positions)[0]).mean() > 0.93
     assert cloud.positions[:, 1].min() < -2 and cloud.positions[:, 1].max() > 2
@@ -73,3 +74,21 @@ def test_a_still_camera_needs_no_tf(tmp_path):
     with pytest.raises(GeozeError, match="set `fixed_frame`"):
         Recording(bag)
     assert len(list(Recording(bag, Config(fixed_frame="optical")))) == 3
+
+
+@pytest.mark.parametrize("mount", [None, looking((0.2, 0, 1))])
+def test_odometry_stands_in_for_tf(tmp_path, mount):
+    entries = [entry for entry in messages.rgbd_entries() if entry[1] != "/tf"]
+    entries += [] if mount is None else [(0, "/tf_static", messages.tf("base_link", "optical", mount))]
+    to_body = np.linalg.inv(looking((0, 0, 0), pitch=0) if mount is None else mount)
+    entries += [(t, "/odom", messages.odometry(messages.turning(t) @ to_body, t)) for t in np.arange(-0.05, 0.6, 0.02)]
+    recording = Recording(messages.write_bag(tmp_path / "bag", entries))
+    assert recording.fixed_frame == "odom" and len(recording.notes()) == 1 + (mount is None)
+    np.testing.assert_allclose(
+        [frame.pose for frame in recording], [messages.turning(t) for t in (0, 0.2, 0.4)], atol=1e-4
+    )
+
+    bag = messages.write_bag(tmp_path / "two", [*entries, (0, "/wheels", messages.odometry(np.eye(4), 0))])
+    with pytest.raises(GeozeError, match="set `odometry`"):
+        Recording(bag)
+    assert len(list(Recording(bag, Config(odometry="odom")))) == 3

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
@@ -14,6 +15,8 @@ from PIL import Image
 from plyfile import PlyData
 from ros.workspace import ROOT
 from world import MOTORCYCLE, shifted, truth
+
+from geoze_ros import Scene
 
 
 def positions(path):
@@ -122,3 +125,25 @@ def test_the_wheel_is_whole_and_runs_without_ros(tmp_path, source_files):
     (tmp_path / "site" / "rclpy.py").write_text("raise SystemExit('ROS was imported')")
     command = [sys.executable, "-m", "geoze_ros", "demo", "--out", "out"]
     assert "motorcycle: score" in subprocess.check_output(command, cwd=tmp_path / "site", text=True)
+
+
+def test_inspect_says_what_map_would_do(geoze, tmp_path):
+    entries = messages.rgbd_entries()
+    next(message for _, topic, message in entries if "depth" in topic).height = 9999
+    code, output, _ = geoze("inspect", messages.write_bag(tmp_path / "bag", entries))
+    assert code == 0 and Image.open("geoze_projection.png").size == (1280, 960)
+    for fact in ("optical < odom", "is +40 ms", "Usable: 2 of 3", "1 times: a 160x9999"):
+        assert fact in output
+    code, output, errors = geoze("inspect", "bag", "--set", "max_range=0.2")
+    assert code == 1 and "Usable: 0 of 3" in output and "the median is 3." in errors[-1]
+
+
+def test_ctrl_c_keeps_the_map_so_far(geoze, tmp_path, monkeypatch):
+    integrate = Scene.integrate
+    monkeypatch.setattr(
+        Scene,
+        "integrate",
+        lambda scene, frame: signal.raise_signal(signal.SIGINT) if len(scene) else integrate(scene, frame),
+    )
+    code, _, notes = geoze("map", messages.write_bag(tmp_path / "bag", messages.rgbd_entries()), "--out", "out")
+    assert (code, notes[-1]) == (130, "geoze: interrupted") and len(positions("out/cloud.ply")) > 5000

@@ -45,7 +45,7 @@ def test_bad_files_name_the_cause(tmp_path, text, cause):
 
 def test_presets_stack():
     assert Config.load("indoor") == Config()
-    assert len({Config.load(name) for name in preset_names()}) == len(preset_names()) >= 5
+    assert len({Config.load(name) for name in preset_names()}) == len(preset_names()) >= 10
     stacked = Config.load("outdoor", "accurate", {"max_range": 30})
     assert (stacked.voxel_size, stacked.tiles, stacked.max_range) == (0.2, True, 30)
 

@@ -37,6 +37,11 @@ def test_colour_forms(message):
     np.testing.assert_array_equal(decode_colour(message), RGB)
 
 
+@pytest.mark.parametrize(("encoding", "scale"), [("mono8", np.uint8(1)), ("mono16", np.uint16(257))])
+def test_mono(encoding, scale):
+    np.testing.assert_array_equal(decode_colour(messages.image(RGB[..., 0] * scale, encoding)), RGB[..., [0, 0, 0]])
+
+
 @pytest.mark.parametrize("pattern", ["rggb", "bggr", "gbrg", "grbg"])
 def test_bayer(pattern):
     colour = {"r": 200, "g": 100, "b": 30}
@@ -135,3 +140,13 @@ def test_bad_arrays_are_refused():
     ]:
         with pytest.raises(GeozeError, match=cause):
             Frame.from_rgbd(*arguments)
+
+
+def test_what_is_too_large_is_refused_before_it_is_decoded():
+    huge = messages.compressed(np.zeros((7000, 6000), np.uint8), "png")
+    with pytest.raises(FrameError, match="at most 40,000,000 pixels"):
+        decode_colour(huge)
+    cloud = messages.cloud(POINTS)
+    cloud.width = 2**31
+    with pytest.raises(FrameError, match="at most 10,000,000"):
+        decode_cloud(cloud)

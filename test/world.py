@@ -87,7 +87,7 @@ class ColourEncoder:
 
     def encode_image(self, image, size):
         self.images += 1
-        patches = cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+        patches = cv2.resize(image, [max(side // 4, 1) for side in image.shape[1::-1]], interpolation=cv2.INTER_AREA)
         names = np.linalg.norm(patches[:, :, None] - np.array(list(COLOURS.values())), axis=3).argmin(axis=2)
         noise = torch.randn(*names.shape, self.dimension, generator=torch.Generator().manual_seed(self.images))
         features = self.encode_text(list(COLOURS))[torch.from_numpy(names)]

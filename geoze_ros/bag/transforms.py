@@ -24,16 +24,20 @@ class TransformTree:
         self._samples: dict[str, list[tuple[float, ...]]] = defaultdict(list)
 
     def add(self, transform: Any, static: bool) -> None:
-        """Record a TransformStamped message. Like tf2, ignore one that is not a valid pose."""
-        child, values = transform.child_frame_id.lstrip("/"), transform_values(transform.transform)
-        if not all(map(math.isfinite, values)) or abs(math.hypot(*values[3:]) - 1) > 0.01:
+        """Record a TransformStamped message."""
+        child, stamp = transform.child_frame_id.lstrip("/"), None if static else stamp_ns(transform)
+        self.link(frame_id(transform), child, transform_values(transform.transform), stamp)
+
+    def link(self, parent: str, child: str, values: tuple[float, ...], stamp: int | None) -> None:
+        """Static if it has no stamp. Like tf2, this ignores what is not a valid pose."""
+        if not all(map(math.isfinite, values)) or abs(math.hypot(*values[3:]) - 1) > 0.01 or parent == child:
             return
-        self.parents[child] = frame_id(transform)
-        if static:
+        self.parents[child] = parent
+        if stamp is None:
             self._static[child] = values
         else:
-            position = bisect.bisect(self._stamps[child], stamp_ns(transform))
-            self._stamps[child].insert(position, stamp_ns(transform))
+            position = bisect.bisect(self._stamps[child], stamp)
+            self._stamps[child].insert(position, stamp)
             self._samples[child].insert(position, values)
 
     def pose(self, target: str, source: str, stamp: int) -> np.ndarray:

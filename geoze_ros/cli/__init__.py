@@ -34,12 +34,14 @@ def _parser() -> argparse.ArgumentParser:
         "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting; repeatable"
     )
 
-    mapping = argparse.ArgumentParser(add_help=False, parents=[settings])
+    presets = argparse.ArgumentParser(add_help=False, parents=[settings])
+    presets.add_argument("--config", action="append", default=[], metavar="PRESET|FILE", help="settings; repeatable")
+
+    mapping = argparse.ArgumentParser(add_help=False, parents=[presets])
     mapping.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="for cloud.ply, map.geoze and preview.png"
     )
     mapping.add_argument("--labels", metavar="FILE|a,b,c", help="the vocabulary (default: by the kind of sensor)")
-    mapping.add_argument("--config", action="append", default=[], metavar="PRESET|FILE", help="settings; repeatable")
     mapping.add_argument("--no-refine", action="store_true", help="label the fused features as they are")
     mapping.add_argument("--overwrite", action="store_true", help="replace the results in DIR")
 
@@ -49,10 +51,19 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", parents=[mapping], help="map the built-in scene and find the motorcycle in it")
 
-    map_ = commands.add_parser("map", parents=[mapping], help="map a bag")
-    map_.add_argument("bag", type=Path, help="a rosbag2 folder, or an .mcap, .db3 or .bag file")
+    reading = argparse.ArgumentParser(add_help=False)
+    reading.add_argument("bag", type=Path, help="a rosbag2 folder, or an .mcap, .db3 or .bag file")
     for flag, kind in (("rgb", "colour image"), ("depth", "depth image"), ("cloud", "PointCloud2")):
-        map_.add_argument(f"--{flag}", metavar="TOPICS", help=f"{kind} topics, comma-separated (default: find them)")
+        reading.add_argument(f"--{flag}", metavar="TOPICS", help=f"{kind} topics, comma-separated (default: find them)")
+    commands.add_parser("map", parents=[reading, mapping], help="map a bag")
+    inspect = commands.add_parser("inspect", parents=[reading, presets], help="say what `map` would make of a bag")
+    inspect.add_argument(
+        "--picture",
+        type=Path,
+        default=Path("geoze_projection.png"),
+        metavar="FILE",
+        help="for the points drawn on an image (%(default)s)",
+    )
 
     query = commands.add_parser("query", parents=[settings], help="find a thing in a map")
     query.add_argument("map", type=Path, help="a map.geoze file, or its folder")

@@ -10,8 +10,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
+from geoze_ros.bag.inspection import inspect
 from geoze_ros.bag.recording import Recording
 from geoze_ros.cloud import Match
 from geoze_ros.config import Config, merge_settings
@@ -23,24 +25,21 @@ from geoze_ros.query.vocabulary import read_vocabulary
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.demo import demo_capture
 from geoze_ros.sensors.frame import Frame
-from geoze_ros.sensors.poses import still_sensor_note
 
 _CLOUD, _MAP, _PREVIEW = "cloud.ply", "map.geoze", "preview.png"
 
 
 def run_demo(options: Namespace) -> None:
-    scene = _new_scene(Config.load("demo", _mapping_settings(options)), options)
+    scene = _new_scene(Config.load("demo", _settings(options)), options)
     scene.integrate(Frame.from_rgbd(*demo_capture()))
     _finish(scene, options.out)
     _print_matches("motorcycle", scene.query("motorcycle"))
 
 
 def run_map(options: Namespace) -> None:
-    settings = _mapping_settings(options)
+    settings = _settings(options)
     recording = Recording(options.bag, Config.load(settings))
     _note(f"Mapping in frame {recording.fixed_frame} with {recording.rig.preset} settings: {recording.rig}")
-    if recording.assumes_still:
-        _note(still_sensor_note(recording.fixed_frame))
     scene = _new_scene(Config.load(recording.rig.preset, settings, {"fixed_frame": recording.fixed_frame}), options)
     try:
         _integrate(recording, scene)
@@ -51,6 +50,11 @@ def run_map(options: Namespace) -> None:
             _finish(scene, options.out)
         raise
     _finish(scene, options.out)
+
+
+def run_inspect(options: Namespace) -> None:
+    for line in inspect(options.bag, _settings(options), options.picture):
+        print(line, flush=True)
 
 
 def run_query(options: Namespace) -> None:
@@ -75,15 +79,14 @@ def run_eval(options: Namespace) -> None:
         print(f"{name:{width}} {value:5.1f}")
 
 
-def _mapping_settings(options: Namespace) -> dict[str, Any]:
+def _settings(options: Namespace) -> dict[str, Any]:
     flags = {
         name: value
         for name in ("labels", "rgb", "depth", "cloud")
         if (value := getattr(options, name, None)) is not None
     }
-    return merge_settings(
-        *options.config, _assignments(options.set), flags, {"refine": False} if options.no_refine else {}
-    )
+    raw = {"refine": False} if getattr(options, "no_refine", False) else {}
+    return merge_settings(*options.config, _assignments(options.set), flags, raw)
 
 
 def _assignments(pairs: list[str]) -> dict[str, Any]:
@@ -115,19 +118,24 @@ def _integrate(recording: Recording, scene: Scene) -> None:
                 images += scene.integrate(frame)
             except FrameError as problem:
                 recording.note_drop(problem)
+            except torch.OutOfMemoryError:
+                raise GeozeError(
+                    f"out of GPU memory at {scene.shed_load()} voxels: raise `voxel_size`, or set `device` to cpu"
+                ) from None
             bar.set_postfix(voxels=len(scene), encoded=images, refresh=False)
             bar.update()
     if len(scene) == 0:
         raise GeozeError(recording.main_problem())
-    for reason, count in recording.drops.most_common():
-        _note(f"Skipped {count} frames or images, the first because {recording.first_problems[reason]}")
+    for note in recording.notes():
+        _note(note)
 
 
 def _finish(scene: Scene, out: Path) -> None:
-    if scene.config.refine:
-        with _progress("Refining", len(scene), "voxel") as bar:
+    try:
+        with _progress("Refining", len(scene), "voxel", scene.config.refine) as bar:
             scene.refine(lambda share: bar.update(min(round(share * len(scene)), len(scene) - bar.n)))
-    scene.save(out / _MAP)
+    finally:  # an unrefined map is still worth keeping
+        scene.save(out / _MAP)
     cloud = scene.label()
     write_ply(out / _CLOUD, cloud)
     write_preview(out / _PREVIEW, cloud, scene.store)
@@ -142,9 +150,9 @@ def _print_matches(text: str, matches: list[Match]) -> None:
         print(f"{text}: not found")
 
 
-def _progress(task: str, total: int, unit: str) -> tqdm:
+def _progress(task: str, total: int, unit: str, shown: bool = True) -> tqdm:
     # A log file gets a line now and then rather than a moving bar.
-    return tqdm(desc=task, total=total, unit=unit, mininterval=0.1 if sys.stderr.isatty() else 10)
+    return tqdm(desc=task, total=total, unit=unit, disable=not shown, mininterval=0.1 if sys.stderr.isatty() else 10)
 
 
 def _note(text: str) -> None:

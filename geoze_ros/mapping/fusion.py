@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geoze_ros.errors import FrameError
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.mapping.store import Store
 
@@ -32,6 +33,8 @@ def fuse_features(store: Store, sighting: Sighting, grid: Tensor) -> None:
     """Blend in a view's patch features, (rows, columns, dimension), which span its whole image."""
     if not np.array_equal(sighting.origin, store.origin):  # the map has moved on while the image was encoded
         return
+    if not grid.sum().isfinite():
+        raise FrameError("encoder", "the encoder gave features that are not finite: set `precision` to fp32")
     if not store.centre.any():
         store.centre = grid.mean(dim=(0, 1))
     was_upright = store.is_upright
@@ -39,10 +42,8 @@ def fuse_features(store: Store, sighting: Sighting, grid: Tensor) -> None:
     if store.is_upright != was_upright:
         store.forget_words(slice(None))
 
-    rows = store.cell_rows(sighting.cell_keys)
-    present = (rows >= 0).nonzero()[:, 0]
-    rows, gain = rows[present], sighting.cell_weights[present]
-    seen = _cell_features(sighting, grid).index_select(0, present)
+    present, rows = store.occupied_cells(sighting.cell_keys)
+    seen, gain = _cell_features(sighting, grid).index_select(0, present), sighting.cell_weights[present]
     cells, weight = store.cells, store.cells["weight"][rows]
     fused = store.vectors("fused", rows).lerp_(seen, (gain / (weight + gain))[:, None])
     store.set_vectors("fused", rows, fused)

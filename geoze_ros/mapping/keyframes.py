@@ -26,10 +26,9 @@ class Keyframes:
         waited = abs(sighting.stamp - self._last_stamps.get(sighting.view.name, -math.inf))
         if waited >= self._interval:
             return True
-        rows = store.cell_rows(sighting.cell_keys)
-        present = rows >= 0
-        news = int((sighting.cell_weights[present] > _BETTER * store.cells["weight"][rows[present]]).sum())
-        return news >= len(rows) * demand * self._novelty * (1 - (waited / self._interval) ** 2)
+        present, rows = store.occupied_cells(sighting.cell_keys)
+        news = int((sighting.cell_weights[present] > _BETTER * store.cells["weight"][rows]).sum())
+        return news >= len(sighting.cell_keys) * demand * self._novelty * (1 - (waited / self._interval) ** 2)
 
     def note(self, sighting: Sighting) -> None:
         if sighting.stamp is not None:

@@ -57,6 +57,15 @@ class KeyIndex:
             rows = torch.where(at >= 0, run_rows[at], rows)
         return rows
 
+    def within(self, low: Tensor, high: Tensor) -> Tensor:
+        """The rows of the keys in a box. x leads in a key, so only a slab of each run is read."""
+        found, ends = [low.new_empty(0)], torch.stack([pack(low), pack(high) + 1])
+        for run_keys, run_rows in self._runs:
+            slab = slice(*torch.searchsorted(run_keys, ends).tolist())
+            cells = unpack(run_keys[slab])
+            found.append(run_rows[slab][((cells >= low) & (cells <= high)).all(dim=1)])
+        return torch.cat(found)
+
     def add(self, keys: Tensor, rows: Tensor) -> None:
         if len(keys) == 0:
             return

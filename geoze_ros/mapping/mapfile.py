@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from geoze_ros.config import Config
 from geoze_ros.errors import GeozeError, one_line
 from geoze_ros.files import replacing
 from geoze_ros.mapping.store import VOXEL_COLUMNS, Store, cell_columns
@@ -54,17 +55,21 @@ def read_map(path: Path, device: torch.device) -> tuple[Store, dict[str, Any]]:
             raise ValueError("its checksum does not match")
         description = json.loads(header["description"])
         return _restore(arrays, description, device), description
-    except (SafetensorError, OSError, KeyError, ValueError, TypeError, IndexError) as error:
+    except (SafetensorError, OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError) as error:
         raise GeozeError(f"{path} is damaged or not a map ({one_line(error)}): restore it or map again") from None
 
 
 def _restore(arrays: dict[str, Tensor], description: dict[str, Any], device: torch.device) -> Store:
-    store = Store(description["voxel_size"], description["cell_size"], len(arrays["centre"]), device)
-    store.origin, store.image_up = np.array(description["origin"]), np.array(description["image_up"])
+    config = Config.load(description["config"], {name: description[name] for name in ("voxel_size", "cell_size")})
+    store = Store(config.voxel_size, config.cell_size, len(arrays["centre"]), device)
+    store.origin, store.image_up = np.array([description["origin"], description["image_up"]], float).reshape(2, 3)
     store.ensure_cells(arrays["cells.key"].to(device))
     keys = arrays["voxels.key"].to(device)
     cell_keys, places = store.locate(keys)
-    store.ensure_voxels(keys, store.cell_rows(cell_keys), places)
+    homes, owners = store.cell_rows(cell_keys), arrays["voxels.superpoint"]
+    if (homes < 0).any() or (owners < 0).any() or (owners >= len(store.cells)).any():
+        raise ValueError("a voxel refers to no cell")
+    store.ensure_voxels(keys, homes, places)
     for name, array in _arrays(store).items():
         if (array.dtype, array.shape) != (arrays[name].dtype, arrays[name].shape):
             raise ValueError(f"{name} has the wrong type or shape")

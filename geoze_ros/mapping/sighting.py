@@ -95,9 +95,11 @@ def _useful_points(frame: Frame, store: Store, config: Config) -> Tensor:
     squared = points.square() @ points.new_ones(3)
     kept = (squared >= config.min_range**2) & (squared <= config.max_range**2)
     if not kept.any():
+        typical = float(squared[squared.isfinite() & (squared > 0)].median().sqrt())
         raise FrameError(
             "no points",
-            f"no point lies between {config.min_range:g} and {config.max_range:g} m: "
+            f"no point lies between {config.min_range:g} and {config.max_range:g} m "
+            f"({f'the median is {typical:.3g} m' if typical > 0 else 'there are only holes'}): "
             "check the sensor's units, or set `min_range` and `max_range`",
         )
     if len(frame.views) == 1 and not _shares_viewpoint(frame.views[0], frame):  # it sees a fraction of a sweep

@@ -11,10 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.mapping.keys import KeyIndex, key_steps, pack, unpack
+from geoze_ros.mapping.keys import KeyIndex, cube_steps, key_steps, pack, unpack
 from geoze_ros.mapping.table import Layout, Table
 
 UNKNOWN = -1
+_BLANK_SHARE = 0.1
 
 VOXEL_COLUMNS: Layout = {
     "key": (torch.int64, ()),
@@ -66,6 +67,7 @@ class Store:
         slots = {"voxels": (torch.int32, (cell_size**3,))}  # the row of the voxel at each place, or -1
         self.cells = Table({**cell_columns(dimension), **_DERIVED_COLUMNS, **slots}, device)
         self._index = KeyIndex()
+        self._emptied = 0
 
     def __len__(self) -> int:
         return len(self.voxels)
@@ -89,6 +91,17 @@ class Store:
     def cell_rows(self, keys: Tensor) -> Tensor:
         """The row of each cell key, or -1."""
         return self._index.rows(keys)
+
+    def occupied_cells(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Which of some cell keys have voxels in the map, and their rows."""
+        rows = self._index.rows(keys)
+        present = (rows >= 0).nonzero()[:, 0]
+        present = present[self.is_occupied(rows[present])]
+        return present, rows[present]
+
+    def cells_within(self, low: Tensor, high: Tensor) -> Tensor:
+        """The rows of the cells in a box, given by the coordinates of its corner cells."""
+        return self._index.within(low, high)
 
     def ensure_cells(self, keys: Tensor) -> Tensor:
         """The rows of distinct cell keys, adding those that are missing."""
@@ -119,15 +132,40 @@ class Store:
         """The rows of the voxels that have a feature."""
         return self.cells["has_feature"].index_select(0, self.voxels["superpoint"]).nonzero()[:, 0]
 
+    def is_occupied(self, cells: Tensor | slice) -> Tensor:
+        return self.cells.take("voxels", cells).amax(dim=1) >= 0
+
+    def remove_voxels(self, rows: Tensor) -> None:
+        """At a cost that follows their number: cells left empty stay, as blanks, until there are many."""
+        if len(rows) == 0:
+            return
+        touched, lost = self._drop_voxels(rows).unique(return_counts=True)
+        left = (self.cells.take("voxels", touched) >= 0).sum(dim=1)
+        self.cells["is_stale"][touched] = True
+        # A cell that has lost much has the feature of what has gone, and so have those around a surface that has.
+        emptied = touched[left == 0]
+        changed = torch.cat([touched[4 * lost >= left], self._around(touched[lost >= 2 * self.cell_size])])
+        self.cells["is_stale"][changed] = True
+        for name in ("weight", "has_feature", "is_refined"):
+            self.cells[name][changed] = 0
+        self.forget_words(changed)
+        nearby = self.members(self._around(emptied))
+        self._rehome(nearby[torch.isin(self.voxels["superpoint"][nearby], emptied)])
+        self._emptied += len(emptied)
+        if self._emptied > _BLANK_SHARE * len(self.cells):
+            self._emptied = 0
+            self.remove_cells(~self.is_occupied(slice(None)))
+
     def remove_cells(self, unwanted: Tensor) -> None:
         """Drop the cells of a mask, with their voxels."""
-        if not unwanted.any():
+        rows = unwanted.nonzero()[:, 0]
+        if len(rows) == 0:
             return
-        gone = torch.zeros(len(self), dtype=torch.bool, device=self.device)
-        gone[self.members(unwanted.nonzero()[:, 0])] = True
-        voxel_rows, cell_rows = self.voxels.remove(gone), self.cells.remove(unwanted)
-        self.cells["voxels"].copy_(voxel_rows[self.cells["voxels"]])
-        self.voxels["superpoint"].copy_(cell_rows[self.voxels["superpoint"]])
+        self._drop_voxels(self.members(rows))
+        renumbered = torch.arange(len(self.cells), dtype=torch.int32, device=self.device).index_fill_(0, rows, -1)
+        holes, movers = self.cells.remove(rows)
+        renumbered[movers] = holes.int()
+        self.voxels["superpoint"].copy_(renumbered.index_select(0, self.voxels["superpoint"]))
         self._reindex()
         self._rehome((self.voxels["superpoint"] < 0).nonzero()[:, 0])
 
@@ -181,8 +219,24 @@ class Store:
         cells["has_feature"][:], cells["is_refined"][:], cells["support"][:] = cells["weight"] > 0, False, 0
         self._rehome(torch.arange(len(self), device=self.device))
 
+    def _around(self, cells: Tensor) -> Tensor:
+        rows = self._index.rows((self.cells["key"][cells, None] + cube_steps(1, self.device)).flatten())
+        return rows[rows >= 0].unique()
+
+    def _drop_voxels(self, rows: Tensor) -> Tensor:
+        """Returns the cell that each was in."""
+        slots = self._slots(rows)
+        self.cells["voxels"][slots] = -1
+        holes, _ = self.voxels.remove(rows)
+        self.cells["voxels"][self._slots(holes)] = holes.int()
+        return slots[0]
+
+    def _slots(self, voxels: Tensor) -> tuple[Tensor, Tensor]:
+        cell_keys, places = self.locate(self.voxels["key"][voxels])
+        return self._index.rows(cell_keys), places
+
     def _rehome(self, voxels: Tensor) -> None:
-        homes = self._index.rows(self.locate(self.voxels["key"][voxels])[0])
+        homes, _ = self._slots(voxels)
         self.voxels["superpoint"][voxels], self.cells["is_stale"][homes] = homes.int(), True
 
     def _reindex(self) -> None:

@@ -57,16 +57,18 @@ class Table:
         self._size = end
         return torch.arange(start, end, device=self._device)
 
-    def remove(self, unwanted: Tensor) -> Tensor:
-        """Drop the rows of a mask; the last rows fill the holes.
-
-        Returns each old row's new number or -1, and a final -1 so that references to no row stay as they are.
-        """
-        size = self._size - int(unwanted.sum())
-        holes, movers = unwanted[:size].nonzero()[:, 0], (~unwanted[size:]).nonzero()[:, 0] + size
+    def remove(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Drop distinct rows. The last rows fill the holes; returns the holes and the rows that moved into them."""
+        size = self._size - len(rows)
+        stays = torch.ones(len(rows), dtype=torch.bool, device=self._device)
+        stays[rows[rows >= size] - size] = False
+        holes, movers = rows[rows < size], stays.nonzero()[:, 0] + size
         for column in self._columns.values():
             column[holes] = column[movers]
-        renumbered = torch.arange(self._size + 1, dtype=torch.int32, device=self._device)
-        renumbered[size:], renumbered[holes], renumbered[movers] = -1, -1, holes.int()
         self._size = size
-        return renumbered
+        return holes, movers
+
+    def shrink(self) -> None:
+        """Give back the spare rows."""
+        for name in self._columns:
+            self._columns[name] = self[name].clone()

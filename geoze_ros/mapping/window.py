@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from geoze_ros.config import Config
-from geoze_ros.errors import GeozeError
+from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.mapping.keys import REACH, unpack
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.mapping.store import Store
@@ -23,10 +23,19 @@ class Window:
     def __init__(self, config: Config, rolling: bool) -> None:
         self._radius = config.window_radius if rolling else 0.0
         self._cap, self._rolling = config.max_voxels, rolling
-        self._trimmed_at = np.full(3, np.inf)
+        self._sensor, self._trimmed_at = np.zeros(3), np.full(3, np.inf)
+        self._last_seen: np.ndarray | None = None
+        self._advice = "raise `max_voxels` or `voxel_size`"
+
+    def check_leap(self, sensor: np.ndarray) -> None:
+        """One wild transform must not carry the window away from all that it holds. Two in a row are believed."""
+        before, self._last_seen = self._last_seen, sensor.copy()
+        if self._radius and before is not None and (leap := np.linalg.norm(sensor - before)) > self._radius / 2:
+            raise FrameError("leap", f"the sensor leapt {leap:.3g} m between two frames: check the odometry in TF")
 
     def follow(self, store: Store, sensor: np.ndarray) -> None:
         """Move to a sensor position in the map frame."""
+        self._sensor = sensor.copy()
         if self._radius and np.linalg.norm(sensor - self._trimmed_at) > _SLACK * self._radius:
             self._trimmed_at = sensor.copy()
             store.remove_cells(_distances(store, sensor) > self._radius)
@@ -41,11 +50,18 @@ class Window:
         cells = store.cell_rows(sighting.cell_keys)[sighting.cell_of_voxel]
         known = store.cells["voxels"][cells[cells >= 0], sighting.places[cells >= 0]] >= 0
         if len(store) + len(sighting.keys) - int(known.sum()) > self._cap:
-            raise GeozeError(f"the map has reached {self._cap} voxels: raise `max_voxels` or `voxel_size`")
+            raise GeozeError(f"the map has reached {self._cap} voxels: {self._advice}")
 
-    def enforce_cap(self, store: Store, sensor: np.ndarray) -> None:
+    def tighten(self, store: Store) -> int:
+        """After running out of memory: a rolling map gives up its farthest quarter, and any other stops growing."""
+        self._cap = max(int(0.75 * len(store)) if self._rolling else len(store), 1000)
+        self._advice = "the device has no memory for more, so raise `voxel_size` or free some"
+        self.enforce_cap(store)
+        return self._cap
+
+    def enforce_cap(self, store: Store) -> None:
         if len(store) > self._cap:
-            order = _distances(store, sensor).argsort()
+            order = _distances(store, self._sensor).argsort()
             unwanted = torch.empty_like(store.cells["is_stale"])
             unwanted[order] = (store.cells["voxels"] >= 0).sum(dim=1)[order].cumsum(0) > (1 - _SLACK) * self._cap
             store.remove_cells(unwanted)

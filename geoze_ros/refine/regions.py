@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from geoze_ros.mapping.keys import cube_steps, find, pack, unpack
+from geoze_ros.mapping.store import Store
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Region:
     inner: Tensor  # true where the result is kept; the others only lend their evidence
 
 
-def regions(keys: Tensor, changed: Tensor, block: int, spread: int, margin: int, most: int) -> Iterator[Region]:
+def regions(store: Store, changed: Tensor, block: int, spread: int, margin: int, most: int) -> Iterator[Region]:
     """Regions of at most `most` inner cells that cover the `changed` rows once.
 
     Cells go in cubes of `block` a side. Those within `spread` blocks of a change are inner ones too,
@@ -25,7 +26,10 @@ def regions(keys: Tensor, changed: Tensor, block: int, spread: int, margin: int,
     """
     if len(changed) == 0:
         return
-    nearby = _within(keys, keys[changed], block * (spread + margin + 1))
+    keys, reach = store.cells["key"], block * (spread + margin + 1)
+    low, high = unpack(keys[changed]).aminmax(dim=0)
+    nearby = store.cells_within(low - reach, high + reach)
+    nearby = nearby[store.is_occupied(nearby)]
     block_keys, order = _block_keys(keys[nearby], block).sort()
     rows_by_block = nearby[order]
     blocks, counts = block_keys.unique_consecutive(return_counts=True)
@@ -38,6 +42,8 @@ def regions(keys: Tensor, changed: Tensor, block: int, spread: int, margin: int,
     waiting = [around(_block_keys(keys[changed], block).unique(), spread)]
     while waiting:
         inner = waiting.pop()
+        if len(inner) == 0:
+            continue
         if counts[inner].sum() > most:
             corners = unpack(blocks[inner])
             longest = (corners.amax(dim=0) - corners.amin(dim=0)).argmax()
@@ -53,12 +59,3 @@ def regions(keys: Tensor, changed: Tensor, block: int, spread: int, margin: int,
 
 def _block_keys(keys: Tensor, block: int) -> Tensor:
     return pack(unpack(keys).div(block, rounding_mode="floor"))
-
-
-def _within(keys: Tensor, core: Tensor, reach: int) -> Tensor:
-    """The rows in the box that holds all of `core`, and `reach` more each way."""
-    low, high = unpack(core).aminmax(dim=0)
-    low, high = low - reach, high + reach
-    rows = ((keys >= pack(low)) & (keys <= pack(high))).nonzero()[:, 0]  # x leads in a key, so this is a slab
-    coordinates = unpack(keys[rows])
-    return rows[((coordinates >= low) & (coordinates <= high)).all(dim=1)]

@@ -28,13 +28,12 @@ def update(store: Store, config: Config, lock: threading.Lock, progress: Callabl
     stale = cells["is_stale"].nonzero()[:, 0]
     # Evidence spreads like heat: with the root of the rounds.
     margin = math.ceil(math.sqrt(max(config.global_iterations, 1)) / 2)
-    wide = list(regions(cells["key"], stale, _BLOCK, spread=1, margin=margin, most=_REFINE_CELLS[store.device.type]))
-    if not wide:
-        return
+    wide = list(regions(store, stale, _BLOCK, spread=1, margin=margin, most=_REFINE_CELLS[store.device.type]))
     # A map from a file has no superpoints yet, changed or not.
-    involved = torch.cat([region.rows for region in wide])
-    changed = torch.cat([stale, involved[~cells["is_described"][involved]]]).unique()
-    for region in regions(cells["key"], changed, 1, spread=0, margin=1, most=_PARTITION_CELLS[store.device.type]):
+    involved = torch.cat([stale, *(region.rows for region in wide)])
+    changed = involved[cells["is_stale"][involved] | ~cells["is_described"][involved]].unique()
+    changed = changed[store.is_occupied(changed)]
+    for region in regions(store, changed, 1, spread=0, margin=1, most=_PARTITION_CELLS[store.device.type]):
         _partition(store, region.rows, region.inner, config, lock)
         progress(int(region.inner.sum()) / len(changed))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 
 import numpy as np
-from geometry_msgs.msg import TransformStamped
 from rclpy.node import Node
 from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CameraInfo, Image
@@ -13,6 +12,7 @@ from std_msgs.msg import Header
 from tf2_ros import StaticTransformBroadcaster
 
 from geoze_ros.ros.main import run
+from geoze_ros.ros.messages import transform_message
 from geoze_ros.sensors.demo import demo_capture
 
 _FRAME = "demo_camera_optical_frame"
@@ -32,10 +32,8 @@ class DemoPlayer(Node):
         }
         self._streams = [(self.create_publisher(type(each), topic, 2), each) for topic, each in messages.items()]
 
-        mount = TransformStamped(header=Header(frame_id="odom"), child_frame_id=_FRAME)
-        t, q = mount.transform.translation, mount.transform.rotation
-        t.x, t.y, t.z = pose[:3, 3].tolist()
-        q.x, q.y, q.z, q.w = Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()
+        values = [*pose[:3, 3].tolist(), *Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()]
+        mount = transform_message(Header(frame_id="odom"), _FRAME, values)
         self._broadcaster = StaticTransformBroadcaster(self)
         self._broadcaster.sendTransform(mount)
         self.create_timer(0.5, self._publish)

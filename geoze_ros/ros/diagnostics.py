@@ -41,7 +41,7 @@ class Diagnostics:
             "frames per second": f"{frames / elapsed:.1f}",
             "encoded images per second": f"{keyframes / elapsed:.1f}",
             "delay in seconds": f"{(now.nanoseconds - mapper.stamp_ns) / 1e9:.3f}" if mapper.frames else "",
-            "voxels": str(mapper.voxels),
+            "voxels": str(len(mapper.live.scene) if mapper.live else 0),
             **{f"problems: {reason}": str(count) for reason, count in self._problems.items()},
         }
         status = DiagnosticStatus(

@@ -8,7 +8,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from geoze_ros.config import Config
-from geoze_ros.sensors.topics import Rig, find_rig
+from geoze_ros.sensors.topics import Rig, find_odometry, find_rig
 
 _TOPIC_SETTINGS = ("rgb", "depth", "cloud", "camera_info")
 
@@ -59,6 +59,17 @@ def discover(node: Node, config: Config, current: Rig | None) -> Sensors:
         named |= {"depth": ",".join(current.depths), "cloud": ",".join(current.clouds)}
     rig = find_rig({topic: offer.type_name for topic, offer in offers.items()}, Config.load(vars(config), named))
     return Sensors(rig, {topic: offers[topic] for topic in (*rig.colours, *rig.ranges, *rig.infos.values())})
+
+
+def discover_odometry(node: Node, config: Config) -> str | None:
+    named = _absolute(node, config.odometry) if config.odometry else ""
+    scope = node.get_namespace().rstrip("/") + "/"
+    types = {
+        topic: kinds[0]
+        for topic, kinds in node.get_topic_names_and_types()
+        if (named or topic.startswith(scope)) and node.count_publishers(topic)
+    }
+    return find_odometry(types, Config(odometry=named))
 
 
 def _absolute(node: Node, topic: str) -> str:

@@ -13,6 +13,7 @@ from rclpy.clock import ClockType
 from rclpy.node import Node
 from rclpy.time import Time
 
+from geoze_ros.config import Config
 from geoze_ros.errors import FrameError
 from geoze_ros.ros.discovery import Sensors
 from geoze_ros.ros.transforms import Transforms
@@ -35,7 +36,8 @@ class Inputs:
         node: Node,
         sensors: Sensors,
         transforms: Transforms,
-        tolerance: float,
+        infos: dict[str, Any],
+        config: Config,
         report: Callable[[FrameError], None],
     ) -> None:
         self.sensors, rig = sensors, sensors.rig
@@ -54,8 +56,8 @@ class Inputs:
         self._waiting: dict[str, deque[tuple[float, Any]]] = {topic: deque(maxlen=_HISTORY) for topic in rig.ranges}
         self._heard = dict.fromkeys(rig.ranges, time.monotonic())
         self._newest: dict[str, Any] = {}
-        self._infos: dict[str, Any] = {}
-        self._matcher = Matcher(rig, self._infos, transforms.pose, tolerance)
+        self._infos = infos
+        self._matcher = Matcher(rig, self._infos, transforms.pose, config)
         for topic in rig.ranges:
             self._subscribers[topic].registerCallback(self._on_range, topic)
         for topic in set(rig.infos.values()):
@@ -74,7 +76,12 @@ class Inputs:
         for topic, heard in self._heard.items():
             if time.monotonic() - heard > _SILENCE:
                 self._report(FrameError("silence", f"no message on {topic} for {_SILENCE:g} s: check its publisher"))
-        self._choose_fixed_frame()
+
+    def frame_ids(self) -> list[str]:
+        """Of the range sensors and then the cameras; none until a range sensor has been heard."""
+        ranges = [self._newest[topic] for topic in self.sensors.rig.ranges if topic in self._newest]
+        images = [image for cache in self._images.values() for image in cache.getInterval(*_ALL_TIME)[-1:]]
+        return [name for message in ranges + images if ranges and (name := frame_id(message))]
 
     def close(self) -> None:
         for subscriber in self._subscribers.values():
@@ -86,12 +93,6 @@ class Inputs:
             self._waiting[topic].clear()
         self._newest[topic], self._heard[topic] = message, time.monotonic()
         self._waiting[topic].append((self._heard[topic], message))
-
-    def _choose_fixed_frame(self) -> None:
-        for topic in self.sensors.rig.ranges:
-            if topic in self._newest:
-                self._transforms.choose_fixed_frame(frame_id(self._newest[topic]))
-                return
 
     def _newest_capture(self, topic: str) -> Capture | None:
         waiting = self._waiting[topic]
@@ -113,6 +114,8 @@ class Inputs:
                 if age < _WAIT_FOR_ANY and (index or len(waiting) < _HISTORY):
                     continue
                 capture, problems = None, [problem]
+            if capture and problems and age < _WAIT_FOR_ALL:  # what is missing may still come
+                continue
             for _ in range(index + 1):
                 waiting.popleft()
             for each in problems:

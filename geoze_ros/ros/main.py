@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import rclpy
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
@@ -29,28 +28,29 @@ def resend_lost_messages_soon() -> None:
 
 
 def run(make_node: Callable[[], Node]) -> int:
-    """Spin until a signal or a GeozeError."""
+    """Spin until a signal, or until the node exits."""
     # A flag, not an exception: `ros2 launch` repeats the terminal's Ctrl-C, and the second would hit the clean-up.
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     resend_lost_messages_soon()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    node = None
     try:
         node = make_node()
         executor = rclpy.get_global_executor()
         executor.add_node(node)
-        while not signals:
-            executor.spin_once(timeout_sec=0.1)
+        try:
+            while not signals and rclpy.ok():
+                try:
+                    executor.spin_once(timeout_sec=0.1)
+                except Exception as error:  # a malformed message can make any library's callback raise
+                    getattr(node, "report", print)(error)
+        finally:
+            node.destroy_node()
     except GeozeError as error:
         print(f"geoze: {error}", file=sys.stderr)
         return 1
-    except ExternalShutdownException:
-        pass
     finally:
-        if node is not None:
-            node.destroy_node()
         rclpy.try_shutdown()
     return 0
 

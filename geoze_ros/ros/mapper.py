@@ -1,12 +1,13 @@
-"""The node's slow work: loading the model, mapping, labelling and answering. None of it runs in a callback."""
+"""The node's slow work: loading the model, mapping, labelling, answering and saving. None of it runs in a callback."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
 
-from rclpy.publisher import Publisher
 from std_msgs.msg import Header
 
 from geoze_ros.config import Config
@@ -15,10 +16,11 @@ from geoze_ros.encoders import Encoder
 from geoze_ros.encoders.clip import ClipEncoder
 from geoze_ros.errors import GeozeError
 from geoze_ros.live import LiveMapping
-from geoze_ros.msg import Match
 from geoze_ros.query.lexicon import BACKGROUND
 from geoze_ros.query.vocabulary import parse_labels
-from geoze_ros.ros.messages import cloud_message, labels_message, match_message
+from geoze_ros.ros.map_folder import map_path
+from geoze_ros.ros.messages import labels_message, match_message
+from geoze_ros.ros.outputs import Outputs
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.capture import Capture
 from geoze_ros.sensors.poses import stamp_ns
@@ -27,76 +29,122 @@ from geoze_ros.sensors.poses import stamp_ns
 class Mapper:
     """One thread calls `query` and `set_labels`, and another the rest. Images are encoded in `encoding`."""
 
-    def __init__(self, clouds: Publisher, labels: Publisher, encoding: Executor) -> None:
-        self._clouds, self._labels, self._encoding = clouds, labels, encoding
+    def __init__(self, settings: dict[str, Any], outputs: Outputs, encoding: Executor) -> None:
+        self._settings, self._config = settings, Config.load(settings)
+        self._outputs, self._encoding = outputs, encoding
         self._encoder: Encoder
-        self._scene: Scene | None = None
-        self._live: LiveMapping | None = None
+        self.live: LiveMapping | None = None
         self._chosen_labels: Sequence[str] | None = None
         self._header = Header()
         # Keeps a cloud from being published after the labels of a newer vocabulary.
         self._lock = threading.Lock()
-        self._has_news = self._has_new_labels = self._has_features = False
-        self._audience = self.frames = self.keyframes = self.stamp_ns = 0
+        self._has_features = self._is_unsaved = self.is_loaded = self.has_gaps = False
+        self.frames = self.keyframes = self.stamp_ns = 0
 
     @property
-    def voxels(self) -> int:
-        return len(self._scene or ())
+    def frame(self) -> str:
+        return str(self._header.frame_id)
 
-    def load(self, config: Config) -> None:
+    def start(self) -> None:
+        """Load the model, and the map to resume if there is one."""
+        config = self._config
         self._encoder = ClipEncoder(config, choose_device(config.device))
         self._encoder.encode_text(BACKGROUND, remember=True)  # or the first query would wait for it
+        if config.map_name and map_path(config.map_folder, config.map_name).exists():
+            self.open(config.map_name)
 
     def begin(self, config: Config) -> None:
-        """Start an empty map."""
-        scene = Scene(config, self._encoder, rolling=True)
-        with self._lock:
-            scene.set_labels(self._chosen_labels or config.labels)
-            self._scene, self._header = scene, Header(frame_id=config.fixed_frame)
-            self._live, self._has_features = LiveMapping(scene, self._encoding), False
-            self._labels.publish(labels_message(scene.vocabulary))
+        """Start an empty map. One that is kept on disk forgets nothing, unless a window was asked for."""
+        rolling = not config.map_name or "window_radius" in self._settings
+        self._adopt(Scene(config, self._encoder, rolling=rolling))
+
+    def reset(self) -> None:
+        scene = self._scene()
+        self._chosen_labels = [str(label) for label in scene.vocabulary]
+        self.begin(scene.config)
+
+    def open(self, name: str) -> None:
+        of_the_file = ("voxel_size", "cell_size", "fixed_frame")
+        settings = {name: value for name, value in self._settings.items() if name not in of_the_file}
+        settings |= {"map_name": self._config.map_name}
+        path = map_path(self._config.map_folder, name)
+        scene = Scene.load(path, self._encoder, rolling="window_radius" in settings, **settings)
+        wanted, found = self._config.fixed_frame.lstrip("/") or self.frame, scene.config.fixed_frame
+        if not found or wanted not in ("", found):
+            raise GeozeError(f"{path} is in frame {found!r}, not {wanted!r}: start the node with that `fixed_frame`")
+        self._adopt(scene)
+        self.is_loaded = True
+
+    def save(self, name: str, overwrite: bool) -> Path:
+        path = map_path(self._config.map_folder, name)
+        if path.exists() and not overwrite:
+            raise GeozeError(f"{path} exists: choose another name, or set `overwrite`")
+        self._scene().refine()
+        self._scene().save(path)
+        return path
+
+    def autosave(self) -> None:
+        if self._config.map_name and self._is_unsaved and self._has_features:
+            self.save(self._config.map_name, overwrite=True)
+            self._is_unsaved = False
 
     def observe(self, capture: Capture) -> None:
-        if self._live is not None:
-            self._live.observe(capture.frame())
-            self._header = Header(frame_id=self._header.frame_id, stamp=capture.ranges.message.header.stamp)
-            self.frames, self.stamp_ns = self.frames + 1, stamp_ns(capture.ranges.message)
-
-    def has_features_waiting(self) -> bool:
-        return self._live is not None and self._live.has_features_waiting
+        if self.live is not None:
+            cleared = self.live.scene.cleared
+            self.live.observe(capture.frame())
+            self.has_gaps |= self._has_features and self.live.scene.cleared > cleared
+            self._header = Header(frame_id=self.frame, stamp=capture.ranges.message.header.stamp)
+            self.frames, self.stamp_ns, self._is_unsaved = self.frames + 1, stamp_ns(capture.ranges.message), True
 
     def fuse_features(self) -> None:
-        if self._live is not None:
-            self._live.fuse_features()
-            self._has_news = self._has_features = True
-            self.keyframes += 1
+        if self.live is not None and self.live.has_features_waiting:
+            self.live.fuse_features()
+            self._outputs.has_news = self._has_features = self._is_unsaved = True
+            self.keyframes, self.has_gaps = self.keyframes + 1, False
 
-    def should_publish(self) -> bool:
-        """Only for a subscriber, or to replace a latched cloud whose labels now mean something else."""
-        audience = self._clouds.get_subscription_count()
-        self._has_news |= audience > self._audience and self._has_features
-        self._audience = audience
-        return self._has_new_labels or (self._has_news and audience > 0)
+    def close_gaps(self) -> None:
+        """After clearing, when no keyframe has brought a refinement with it."""
+        self.has_gaps, self._outputs.has_news = False, True
+        self._scene().refine()
+
+    def shed_load(self) -> None:
+        cap = self._scene().shed_load()
+        raise GeozeError(
+            f"out of GPU memory, so the map now keeps within {cap} voxels: lower `max_voxels` or free some"
+        )
 
     def publish(self) -> None:
         with self._lock:
-            self._has_news = self._has_new_labels = False
-            if self._scene is not None:
-                self._clouds.publish(cloud_message(self._scene.label(), self._header))
+            self._outputs.publish(self._scene(), self._header)
 
-    def query(self, text: str) -> tuple[Header, list[Match]]:
-        scene, header = self._scene, self._header
-        if scene is None or not self._has_features:
+    def query(self, text: str) -> dict[str, Any]:
+        header = self._header
+        if not self._has_features:
             raise GeozeError("the map is empty: the node's log says what it is waiting for")
-        return header, [match_message(match) for match in scene.query(text)]
+        return {"header": header, "matches": [match_message(match) for match in self._scene().query(text)]}
 
     def set_labels(self, labels: Sequence[str]) -> None:
         vocabulary = parse_labels(labels)
-        if self._scene is not None:  # the slow part, before taking the lock
+        if self.live is not None:  # the slow part, before taking the lock
             self._encoder.encode_text([name for label in vocabulary for name in (label.name, *label.synonyms)], True)
         with self._lock:
-            if self._scene is not None:
-                self._scene.set_labels(labels)
-                self._has_new_labels = self._has_features
+            if self.live is not None:
+                self.live.scene.set_labels(labels)
+                self._outputs.is_outdated = self._outputs.has_news = self._has_features
             self._chosen_labels = labels
-            self._labels.publish(labels_message(vocabulary))
+            self._outputs.labels.publish(labels_message(vocabulary))
+
+    def _scene(self) -> Scene:
+        if self.live is None:
+            raise GeozeError("there is no map yet: the node's log says what it is waiting for")
+        return self.live.scene
+
+    def _adopt(self, scene: Scene) -> None:
+        if self._config.map_name and self._has_features:  # the next autosave would replace the only copy
+            self.save(f"{self._config.map_name.removesuffix('.geoze')[:90]}.previous", overwrite=True)
+        with self._lock:
+            scene.set_labels(self._chosen_labels or [str(label) for label in scene.vocabulary])
+            self.live, self._header = LiveMapping(scene, self._encoding), Header(frame_id=scene.config.fixed_frame)
+            self._outputs.has_news = self._has_features = len(scene) > 0
+            self._outputs.is_outdated = True
+            self._outputs.labels.publish(labels_message(scene.vocabulary))

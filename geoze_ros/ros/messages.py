@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from geometry_msgs.msg import Point, Vector3
+from geometry_msgs.msg import Point, TransformStamped, Vector3
 from sensor_msgs.msg import PointCloud2, PointField
 from sensor_msgs_py import point_cloud2
 from std_msgs.msg import ColorRGBA, Header
@@ -32,6 +32,14 @@ def cloud_message(labelled: cloud.LabelledCloud, header: Header) -> PointCloud2:
     points["label"], points["confidence"] = labelled.labels, labelled.confidences
     message = point_cloud2.create_cloud(header, _FIELDS, points)
     message.is_dense = True
+    return message
+
+
+def transform_message(header: Header, child: str, values: Sequence[float]) -> TransformStamped:
+    """`values` are x, y, z and a quaternion (x, y, z, w)."""
+    message = TransformStamped(header=header, child_frame_id=child)
+    t, q = message.transform.translation, message.transform.rotation
+    t.x, t.y, t.z, q.x, q.y, q.z, q.w = values
     return message
 
 

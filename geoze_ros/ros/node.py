@@ -1,4 +1,4 @@
-"""The `geoze` node: finds the sensors, hands their data to the mapper, and serves its results."""
+"""The `geoze` node: decides what its mapping thread does next."""
 
 from __future__ import annotations
 
@@ -6,166 +6,126 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import rclpy.task
-from rclpy.callback_groups import ReentrantCallbackGroup
+import torch
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import PointCloud2
 
 from geoze_ros.config import Config
-from geoze_ros.errors import FrameError, GeozeError, one_line
-from geoze_ros.msg import LabelSet
+from geoze_ros.errors import FrameError, GeozeError, describe
 from geoze_ros.query.vocabulary import read_vocabulary
 from geoze_ros.ros.diagnostics import Diagnostics
-from geoze_ros.ros.discovery import Sensors, discover
-from geoze_ros.ros.inputs import Inputs
+from geoze_ros.ros.map_folder import map_path
 from geoze_ros.ros.mapper import Mapper
-from geoze_ros.ros.parameters import declare_settings, take_settings
-from geoze_ros.ros.transforms import Transforms
+from geoze_ros.ros.outputs import Outputs
+from geoze_ros.ros.parameters import take_settings
+from geoze_ros.ros.sensors import SensorWatch
+from geoze_ros.ros.services import serve
 from geoze_ros.ros.workers import start_workers
 from geoze_ros.sensors.poses import still_sensor_note
-from geoze_ros.srv import Query, SetLabels
 
-_TICK, _DISCOVERY_PERIOD, _DIAGNOSTICS_PERIOD = 0.025, 0.5, 1.0
-# Publishers take a moment to show up in the graph; their absence is no news before that.
-_GRACE = 3.0
-# A large map is published less often, so that it takes at most this share of the time.
-_PUBLISHING_SHARE = 0.1
-_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+_TICK, _DISCOVERY_PERIOD, _DIAGNOSTICS_PERIOD, _TIDY_PERIOD = 0.025, 0.5, 1.0, 0.8
 
 
 class GeozeNode(Node):
     def __init__(self) -> None:
         super().__init__("geoze", automatically_declare_parameters_from_overrides=True)
-        self._settings = take_settings(self)
-        self._config = Config.load(self._settings)
-        read_vocabulary(self._config.labels)  # fail now rather than after the model has loaded
+        settings = take_settings(self)
+        config = _checked(settings)
+        self._workers = self._mapping, encoding, answering = start_workers()
+        self._outputs = Outputs(self)
+        self._mapper = Mapper(settings, self._outputs, encoding)
+        self._diagnostics = Diagnostics(self, self._mapper)
+        self._sensors = SensorWatch(self, settings, self._diagnostics.report)
+        serve(self, self._mapper, self._mapping, answering)
 
-        self._transforms = Transforms(self, self._config.fixed_frame)
-        self._inputs: Inputs | None = None
-        self._candidate: Sensors | None = None
-        self._map_frame = ""
-        self._started = self._next_cloud = self._next_frame = time.monotonic()
-
-        clouds = self.create_publisher(PointCloud2, "~/cloud", _LATCHED)
-        self._mapping, self._encoding, self._answering = start_workers()
-        self._mapper = Mapper(clouds, self.create_publisher(LabelSet, "~/labels", _LATCHED), self._encoding)
-        diagnostics = Diagnostics(self, self._mapper)
-        self._report = diagnostics.report
+        self._next_frame = self._next_tidy = time.monotonic()
+        self._next_save = time.monotonic() + config.autosave_period
         self._wake = self.create_guard_condition(self._feed_mapper)
-        self.get_logger().info(f"Loading {self._config.model}. The first run downloads the weights.")
-        self._start(self._load)
-        self._job_is_vital = True
-
-        services = ReentrantCallbackGroup()
-        self.create_service(Query, "~/query", self._on_query, callback_group=services)
-        self.create_service(SetLabels, "~/set_labels", self._on_set_labels, callback_group=services)
+        self.get_logger().info(f"Loading {config.model}. The first run downloads the weights.")
+        self._start(self._load, vital=True)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
         self.create_timer(_TICK, self._feed_mapper, clock=steady)
-        self.create_timer(_DISCOVERY_PERIOD, self._watch_sensors, clock=steady)
-        self.create_timer(_DIAGNOSTICS_PERIOD, diagnostics.publish, clock=steady)
+        self.create_timer(_DISCOVERY_PERIOD, self._sensors.look, clock=steady)
+        self.create_timer(_DIAGNOSTICS_PERIOD, self._diagnostics.publish, clock=steady)
+
+    def report(self, error: BaseException) -> None:
+        self._diagnostics.report(error if isinstance(error, FrameError) else FrameError("failure", describe(error)))
 
     def destroy_node(self) -> None:
-        for pool in (self._mapping, self._encoding, self._answering):
+        for pool in self._workers:
             pool.shutdown(cancel_futures=True)
-        super().destroy_node()
+        try:
+            self._mapper.autosave()
+        finally:
+            super().destroy_node()
 
     def _load(self) -> None:
-        self._mapper.load(self._config)
+        self._mapper.start()
         self.get_logger().info("Model ready")
-
-    def _watch_sensors(self) -> None:
-        if self._inputs:
-            self._inputs.check()
-        try:
-            sensors = discover(self, self._config, self._inputs.sensors.rig if self._inputs else None)
-        except GeozeError as error:
-            if not self._inputs and time.monotonic() - self._started > _GRACE:
-                self._report(FrameError("topics", str(error)))
-            return
-        # A driver's topics appear one by one, so act only on what two looks agree on.
-        settled, self._candidate = sensors == self._candidate, sensors
-        if not settled or (self._inputs and sensors == self._inputs.sensors):
-            return
-        if self._inputs:
-            self._inputs.close()
-        else:
-            self._config = Config.load(sensors.rig.preset, self._settings)
-            declare_settings(self, self._config)
-        self._inputs = Inputs(self, sensors, self._transforms, self._config.sync_tolerance, self._report)
-        self.get_logger().info(f"Listening to {sensors.rig}")
+        if self._mapper.is_loaded:
+            self.get_logger().info(f"Mapping in frame {self._mapper.frame} from the saved map")
 
     def _feed_mapper(self) -> None:
         """Gives the mapping thread one job at a time, so that it always starts on the newest data."""
         if not self._job.done():
             return
+        mapper, sensors, now = self._mapper, self._sensors, time.monotonic()
+        if mapper.is_loaded:
+            sensors.transforms.pin(mapper.frame)
         if error := self._job.exception():
-            self._start(lambda: None)
-            if self._job_is_vital:
-                raise error
-            self._report(error if isinstance(error, FrameError) else FrameError("failure", _describe(error)))
-        self._job_is_vital = False
-        if self._inputs is None:
-            return
-        if self._transforms.fixed_frame != self._map_frame:
+            self._recover(error)
+        elif sensors.inputs and sensors.transforms.fixed_frame != mapper.frame:
             self._begin_map()
-        elif self._mapper.should_publish() and time.monotonic() >= self._next_cloud:
-            self._start(self._publish)
-        elif self._mapper.has_features_waiting():
-            self._start(self._mapper.fuse_features)
-        elif time.monotonic() >= self._next_frame and (capture := self._inputs.next_capture()):
-            self._next_frame = max(self._next_frame + 1 / self._config.max_rate, time.monotonic() - _TICK)
-            self._start(self._mapper.observe, capture)
+        elif self._outputs.is_due():
+            self._start(mapper.publish)
+        elif mapper.live and mapper.live.has_features_waiting:
+            self._next_tidy = now + _TIDY_PERIOD
+            self._start(mapper.fuse_features)
+        elif mapper.has_gaps and now >= self._next_tidy:
+            self._next_tidy = now + _TIDY_PERIOD
+            self._start(mapper.close_gaps)
+        elif now >= self._next_save:
+            self._next_save = now + sensors.config.autosave_period
+            self._start(mapper.autosave)
+        elif sensors.inputs and now >= self._next_frame and (capture := sensors.inputs.next_capture()):
+            self._next_frame = max(self._next_frame + 1 / sensors.config.max_rate, now - _TICK)
+            self._start(mapper.observe, capture)
+
+    def _recover(self, error: BaseException) -> None:
+        if self._job_is_vital:
+            raise SystemExit(f"geoze: {describe(error)}")
+        if isinstance(error, torch.OutOfMemoryError) and not self._job_is_shedding:
+            self._start(self._mapper.shed_load)
+        else:
+            self.report(error)
+            self._start(lambda: None)
 
     def _begin_map(self) -> None:
-        if self._map_frame:
-            self.get_logger().warning(
-                f"TF has changed above {self._map_frame}, so the map starts again: set `fixed_frame` to keep one frame"
+        transforms, log = self._sensors.transforms, self.get_logger()
+        if self._mapper.frame:
+            log.warning(
+                f"TF has changed above {self._mapper.frame}, so the map starts again: set `fixed_frame` to keep it"
             )
-        self._map_frame = self._transforms.fixed_frame
-        config = Config.load(vars(self._config), {"fixed_frame": self._map_frame})
-        self.get_logger().info(f"Mapping in frame {self._map_frame} with voxels of {config.voxel_size:g} m")
-        if self._transforms.assumes_still:
-            self.get_logger().warning(still_sensor_note(self._map_frame))
-        self._start(self._mapper.begin, config)
-        self._job_is_vital = True
+        config = Config.load(vars(self._sensors.config), {"fixed_frame": transforms.fixed_frame})
+        log.info(f"Mapping in frame {config.fixed_frame} with voxels of {config.voxel_size:g} m")
+        if transforms.assumes_still:
+            log.warning(still_sensor_note(config.fixed_frame))
+        self._start(self._mapper.begin, config, vital=True)
 
-    def _publish(self) -> None:
-        start = time.monotonic()
-        self._mapper.publish()
-        self._next_cloud = start + max(self._config.publish_period, (time.monotonic() - start) / _PUBLISHING_SHARE)
-
-    def _start(self, work: Callable[..., None], *arguments: Any) -> None:
+    def _start(self, work: Callable[..., None], *arguments: Any, vital: bool = False) -> None:
+        self._job_is_vital, self._job_is_shedding = vital, work == self._mapper.shed_load
         self._job = self._mapping.submit(work, *arguments)
         self._job.add_done_callback(lambda _: self._wake.trigger())
 
-    async def _on_query(self, request: Query.Request, response: Query.Response) -> Query.Response:
-        if answer := await self._answer(response, self._mapper.query, request.text):
-            response.header, response.matches = answer
-        return response
 
-    async def _on_set_labels(self, request: SetLabels.Request, response: SetLabels.Response) -> SetLabels.Response:
-        await self._answer(response, self._mapper.set_labels, request.labels)
-        return response
-
-    async def _answer(self, response: Any, work: Callable[[Any], Any], argument: Any) -> Any:
-        """Runs `work` in the answering thread while the executor goes on, and fills in `success` and `message`."""
-        finished = rclpy.task.Future(executor=self.executor)
-
-        def wake(_: Any) -> None:
-            finished.set_result(None)
-            self._wake.trigger()
-
-        job = self._answering.submit(work, argument)
-        job.add_done_callback(wake)
-        await finished
-        if error := job.exception():
-            response.message = _describe(error)
-            return None
-        response.success = True
-        return job.result()
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, GeozeError) else f"{type(error).__name__}: {one_line(error)}"
+def _checked(settings: dict[str, Any]) -> Config:
+    """Fails now rather than after the model has loaded."""
+    config = Config.load(settings)
+    read_vocabulary(config.labels)
+    if config.map_name:
+        map_path(config.map_folder, config.map_name)
+        if not config.fixed_frame:
+            raise GeozeError(
+                "`map_name` needs a frame that is the same in every run: set `fixed_frame`, usually to map"
+            )
+    return config

@@ -32,7 +32,11 @@ class Camera:
 
     def __post_init__(self) -> None:
         finite = all(map(math.isfinite, (self.fx, self.fy, self.cx, self.cy, *self.distortion)))
-        if not finite or min(self.fx, self.fy, self.width, self.height) <= 0:
+        if (
+            not finite
+            or min(self.width, self.height) <= 0
+            or not 1e-9 < min(self.fx, self.fy) <= max(self.fx, self.fy) < 1e9
+        ):
             raise FrameError("camera info", "CameraInfo has no valid size and focal length: calibrate the camera")
         if any(self.distortion) and self.model not in _COEFFICIENTS:
             raise FrameError(

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
+import io
 import struct
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from geoze_ros.errors import FrameError
+from geoze_ros.sensors.rvl import decode_rvl
 
-# encoding: (sample type, channels, conversion to RGB). OpenCV names Bayer patterns from the second row.
+MAX_PIXELS = 40_000_000
+
+# Channels, and the conversion to RGB. OpenCV names Bayer patterns from the second row.
+_LAYOUTS: dict[str, tuple[int, int | None]] = {
+    "rgb": (3, None),
+    "bgr": (3, cv2.COLOR_BGR2RGB),
+    "rgba": (4, cv2.COLOR_RGBA2RGB),
+    "bgra": (4, cv2.COLOR_BGRA2RGB),
+    "mono": (1, cv2.COLOR_GRAY2RGB),
+    "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
+    "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
+    "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
+    "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
+}
 _COLOUR: dict[str, tuple[str, int, int | None]] = {
-    "rgb8": ("u1", 3, None),
-    "bgr8": ("u1", 3, cv2.COLOR_BGR2RGB),
-    "8uc3": ("u1", 3, cv2.COLOR_BGR2RGB),
-    "rgba8": ("u1", 4, cv2.COLOR_RGBA2RGB),
-    "bgra8": ("u1", 4, cv2.COLOR_BGRA2RGB),
-    "mono8": ("u1", 1, cv2.COLOR_GRAY2RGB),
-    "8uc1": ("u1", 1, cv2.COLOR_GRAY2RGB),
-    "bayer_rggb8": ("u1", 1, cv2.COLOR_BayerBG2RGB),
-    "bayer_bggr8": ("u1", 1, cv2.COLOR_BayerRG2RGB),
-    "bayer_gbrg8": ("u1", 1, cv2.COLOR_BayerGR2RGB),
-    "bayer_grbg8": ("u1", 1, cv2.COLOR_BayerGB2RGB),
-    "yuv422": ("u1", 2, cv2.COLOR_YUV2RGB_UYVY),
-    "uyvy": ("u1", 2, cv2.COLOR_YUV2RGB_UYVY),
-    "yuv422_yuy2": ("u1", 2, cv2.COLOR_YUV2RGB_YUY2),
-    "yuyv": ("u1", 2, cv2.COLOR_YUV2RGB_YUY2),
+    **{f"{name}{8 * size}": (f"u{size}", *layout) for name, layout in _LAYOUTS.items() for size in (1, 2)},
+    **{f"8uc{_LAYOUTS[name][0]}": ("u1", *_LAYOUTS[name]) for name in ("mono", "bgr", "bgra")},
+    **dict.fromkeys(("yuv422", "uyvy"), ("u1", 2, cv2.COLOR_YUV2RGB_UYVY)),
+    **dict.fromkeys(("yuv422_yuy2", "yuyv"), ("u1", 2, cv2.COLOR_YUV2RGB_YUY2)),
+    "nv12": ("u1", 1, cv2.COLOR_YUV2RGB_NV12),
+    "nv21": ("u1", 1, cv2.COLOR_YUV2RGB_NV21),
 }
 _DEPTH = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
 _PNG_SIGNATURE = b"\x89PNG"
+_DEPTH_HEADER = 12
 
 
 def decode_colour(message: Any) -> np.ndarray:
@@ -44,9 +52,13 @@ def decode_colour(message: Any) -> np.ndarray:
         encoding = message.encoding.lower()
         if encoding not in _COLOUR:
             raise FrameError(
-                "image", f"colour encoding {message.encoding!r} is not supported: publish rgb8, bgr8 or JPEG"
+                "image", f"colour encoding {message.encoding[:40]!r} is not supported: publish rgb8, bgr8 or JPEG"
             )
-        pixels = _raw_pixels(message, *_COLOUR[encoding][:2])
+        # The colour plane of NV12 and NV21 follows as half as many rows again.
+        rows = message.height * 3 // 2 if encoding.startswith("nv") else message.height
+        pixels = _raw_pixels(message, rows, *_COLOUR[encoding][:2])
+        if pixels.dtype != np.uint8:  # many cameras fill only 10 or 12 of the 16 bits
+            pixels = (pixels >> max(int(pixels.max()).bit_length() - 8, 0)).astype(np.uint8)
     conversion = _COLOUR[encoding][2]
     try:
         return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
@@ -59,13 +71,13 @@ def decode_depth(message: Any) -> np.ndarray:
     if not hasattr(message, "format"):
         sample = _DEPTH.get(message.encoding.lower())
         if sample is None:
-            raise FrameError("depth", f"depth encoding {message.encoding!r} is not supported: publish 16UC1 or 32FC1")
-        return _raw_pixels(message, sample, 1)[..., 0]
-    if "rvl" in message.format:
-        raise FrameError("depth", "RVL depth is not supported: set the publisher's compressedDepth format to png")
+            raise FrameError(
+                "depth", f"depth encoding {message.encoding[:40]!r} is not supported: publish 16UC1 or 32FC1"
+            )
+        return _raw_pixels(message, message.height, sample, 1)[..., 0]
     data = bytes(message.data)
-    header = 0 if data.startswith(_PNG_SIGNATURE) else 12
-    depth = _decompress(data[header:], cv2.IMREAD_UNCHANGED)
+    header = 0 if data.startswith(_PNG_SIGNATURE) else _DEPTH_HEADER
+    depth = _from_rvl(data[header:]) if "rvl" in message.format else _decompress(data[header:], cv2.IMREAD_UNCHANGED)
     if depth.dtype != np.uint16 or depth.ndim != 2:
         raise FrameError("depth", f"{message.format!r} holds no 16-bit depth: use the raw or compressedDepth topic")
     if header and message.format.lower().startswith("32fc1"):
@@ -75,22 +87,41 @@ def decode_depth(message: Any) -> np.ndarray:
     return depth
 
 
-def _raw_pixels(message: Any, sample: str, channels: int) -> np.ndarray:
+def _raw_pixels(message: Any, rows: int, sample: str, channels: int) -> np.ndarray:
     dtype = np.dtype((">" if message.is_bigendian else "<") + sample)
     row_bytes = message.width * channels * dtype.itemsize
     data = np.frombuffer(message.data, np.uint8)
-    if not 0 < row_bytes <= message.step or not 0 < message.height * message.step <= data.size:
+    if not 0 < row_bytes <= message.step or not 0 < rows * message.step <= data.size:
         raise FrameError(
             "image",
             f"a {message.width}x{message.height} {message.encoding} image with step {message.step} "
             f"has {data.size} bytes: check its publisher",
         )
-    rows = data[: message.height * message.step].reshape(message.height, message.step)[:, :row_bytes]
-    return rows.copy().view(dtype).astype(sample, copy=False).reshape(message.height, message.width, channels)
+    _check_size(message.width, message.height)
+    lines = data[: rows * message.step].reshape(rows, message.step)[:, :row_bytes]
+    return lines.copy().view(dtype).astype(sample, copy=False).reshape(rows, message.width, channels)
 
 
 def _decompress(data: Any, flags: int) -> np.ndarray:
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if len(data) else None
+    try:
+        _check_size(*Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF")).size)  # reads only the header
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except (OSError, ValueError, Image.DecompressionBombError, cv2.error):
+        pixels = None
     if pixels is None:
-        raise FrameError("image", "a compressed image is not valid JPEG or PNG: check its publisher")
+        raise FrameError("image", "a compressed image is not valid JPEG or PNG, or is huge: check its publisher")
     return pixels
+
+
+def _from_rvl(data: bytes) -> np.ndarray:
+    try:
+        width, height = struct.unpack_from("<II", data)
+        _check_size(width, height)
+        return decode_rvl(data[8:], width * height).reshape(height, width)
+    except (struct.error, ValueError, IndexError):
+        raise FrameError("depth", "an RVL depth image is damaged: check its publisher") from None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise FrameError("image", f"an image is {width}x{height}: scale it to at most {MAX_PIXELS:,} pixels")

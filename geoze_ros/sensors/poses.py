@@ -9,6 +9,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 WORLD_FRAMES = ("odom", "map", "world", "earth")
+# An optical frame at the origin of a body's frame, looking along its x.
+FORWARD_CAMERA = (0.0, 0.0, 0.0, -0.5, 0.5, -0.5, 0.5)
 
 
 def stamp_ns(message: Any) -> int:
@@ -20,9 +22,18 @@ def frame_id(message: Any) -> str:
 
 
 def transform_values(transform: Any) -> tuple[float, ...]:
-    """A Transform message as x, y, z and a quaternion (x, y, z, w)."""
-    t, q = transform.translation, transform.rotation
+    """A Transform or Pose message as x, y, z and a quaternion (x, y, z, w)."""
+    is_pose = hasattr(transform, "position")
+    t, q = (transform.position, transform.orientation) if is_pose else (transform.translation, transform.rotation)
     return t.x, t.y, t.z, q.x, q.y, q.z, q.w
+
+
+def body_frame(odometry: Any) -> str:
+    return str(odometry.child_frame_id).lstrip("/") or "base_link"
+
+
+def forward_camera_note(frame: str, body: str) -> str:
+    return f"TF does not say where {frame} is, so it counts as at {body}, looking along x: if not, add it to /tf_static"
 
 
 def pose_matrix(values: tuple[float, ...] | np.ndarray) -> np.ndarray:

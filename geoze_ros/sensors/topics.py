@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from geoze_ros.errors import GeozeError
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
 INFO_TYPE = "sensor_msgs/msg/CameraInfo"
+ODOMETRY_TYPE = "nav_msgs/msg/Odometry"
 
 _NOT_COLOUR = re.compile(
     r"(^|[/_])(infra\d*|ir|disparity|confidence|mask|overlay|(range|signal|reflec|nearir)_image)($|[/_])"
@@ -96,6 +98,14 @@ def find_rig(types: Mapping[str, str], config: Config) -> Rig:
     return Rig(tuple(colours), tuple(depths), tuple(clouds), infos)
 
 
+def find_odometry(types: Mapping[str, str], config: Config) -> str | None:
+    topics = sorted(topic for topic, kind in types.items() if kind == ODOMETRY_TYPE)
+    chosen = _named(config.odometry, "odometry", topics) or topics
+    if len(chosen) > 1:
+        raise GeozeError(f"TF shows no motion, and there are several odometry topics: set `odometry` ({_list(chosen)})")
+    return next(iter(chosen), None)
+
+
 def is_rectified(topic: str) -> bool:
     return re.search(r"(^|[/_])rect(ified)?($|[/_])", topic) is not None
 
@@ -106,7 +116,8 @@ def _named(setting: str, name: str, available: list[str]) -> list[str]:
         full = "/" + topic.strip("/")
         forms = [form for form in (full, f"{full}/compressedDepth", f"{full}/compressed") if form in available]
         if not forms:
-            raise GeozeError(f"topic {topic} is missing or of the wrong type: correct `{name}` ({_list(available)})")
+            similar = difflib.get_close_matches(full, available, n=8, cutoff=0)
+            raise GeozeError(f"topic {topic} is missing or of the wrong type: correct `{name}` ({_list(similar)})")
         chosen.append(forms[0])
     return chosen
 

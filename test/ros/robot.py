@@ -11,15 +11,17 @@ import cv2
 import numpy as np
 import rclpy
 import yaml
+from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import TransformStamped
 from geoze_ros.msg import LabelSet
-from geoze_ros.srv import Query, SetLabels
+from geoze_ros.srv import LoadMap, Query, SaveMap, SetLabels
+from nav_msgs.msg import Odometry
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
-from rclpy.time import Time
 from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2, PointField
 from std_msgs.msg import Header
+from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
 from geoze_ros.sensors.demo import demo_capture
@@ -43,10 +45,12 @@ class Robot:
         self.node.create_subscription(
             LabelSet, "/geoze/labels", lambda message: setattr(self, "labels", message), LATCHED
         )
-        self._clients = {
-            Query: self.node.create_client(Query, "/geoze/query"),
-            SetLabels: self.node.create_client(SetLabels, "/geoze/set_labels"),
-        }
+        services = {Query: "query", SetLabels: "set_labels", SaveMap: "save_map", LoadMap: "load_map", Trigger: "reset"}
+        self._clients = {kind: self.node.create_client(kind, f"/geoze/{name}") for kind, name in services.items()}
+        self.offsets = {}
+        self.node.create_subscription(
+            TFMessage, "/tf_static", self._on_static, QoSProfile(depth=9, durability=LATCHED.durability)
+        )
         self.node.create_timer(period, self._publish)
         self.statuses = []
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
@@ -59,7 +63,7 @@ class Robot:
         else:
             programs, file = Path(os.environ["GEOZE_PREFIX"], "lib", "geoze_ros"), self.log_path.with_suffix(".yaml")
             parameters = ({"config": "demo"} if demo else {}) | arguments
-            file.write_text(yaml.dump({"geoze": {"ros__parameters": parameters | {"use_sim_time": False}}}))
+            file.write_text(yaml.dump({"geoze": {"ros__parameters": {"use_sim_time": False} | parameters}}))
             commands = [
                 [programs / "geoze_node", "--ros-args", "--params-file", file],
                 *[[programs / "demo_player"]] * demo,
@@ -139,6 +143,23 @@ class Robot:
         cloud.data = array.array("B", points.tobytes())
         self._add("/lidar/points", "lidar", cloud, qos_profile_sensor_data)
 
+    def add_odometry_topic(self):
+        message, link = Odometry(child_frame_id="base_link"), _transform("", "", self.base).transform
+        place = message.pose.pose
+        place.position.x, place.position.y, place.position.z = self.base[:3, 3].tolist()
+        place.orientation = link.rotation
+        self._add("/wheels/odom", "odom", message, qos_profile_sensor_data)
+
+    def publish_once(self, clock_offset):
+        self.clock_offset += clock_offset
+        self._publish()
+        self.clock_offset -= clock_offset
+
+    def _on_static(self, message):
+        for link in message.transforms:
+            place = link.transform.translation
+            self.offsets[link.child_frame_id] = np.array([place.x, place.y, place.z])
+
     def _on_diagnostics(self, message):
         (status,) = message.status
         self.statuses.append({"message": status.message} | {each.key: each.value for each in status.values})
@@ -151,13 +172,17 @@ class Robot:
     def _publish(self):
         now = time.time_ns() + self.clock_offset
         for index, (publisher, frame, message) in enumerate(self.streams.values()):
-            message.header = Header(frame_id=frame, stamp=Time(nanoseconds=now - index * 5_000_000).to_msg())
+            message.header = Header(frame_id=frame, stamp=_stamp(now - index * 5_000_000))
             publisher.publish(message)
         if self.has_odometry:  # after the sensors, and never at their stamps
             links = [_transform("map", "odom", np.linalg.inv(BASE)), _transform("odom", "base_link", self.base)]
             for link in links:
-                link.header.stamp = Time(nanoseconds=now - 50_000_000).to_msg()
+                link.header.stamp = _stamp(now - 50_000_000)
             self._tf.publish(TFMessage(transforms=links))
+
+
+def _stamp(nanoseconds):
+    return Time(sec=nanoseconds // 10**9, nanosec=nanoseconds % 10**9)
 
 
 def _transform(parent, child, pose):

@@ -32,6 +32,12 @@ class Buffer:
             if static:
                 self._statics.append(transform)
 
+    def set_transform(self, transform, authority):
+        self.receive(TFMessage(transforms=[transform]), static=False)
+
+    def set_transform_static(self, transform, authority):
+        self.receive(TFMessage(transforms=[transform]), static=True)
+
     def all_frames_as_yaml(self):
         links = self._tree.parents.items()
         return yaml.dump(

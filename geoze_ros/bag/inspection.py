@@ -1,0 +1,66 @@
+"""What `geoze map` would make of a bag, without the model."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from geoze_ros.bag.recording import Recording
+from geoze_ros.bag.source import Source
+from geoze_ros.config import Config
+from geoze_ros.errors import FrameError, GeozeError
+from geoze_ros.export.projection import write_projection
+from geoze_ros.mapping.sighting import sight
+from geoze_ros.mapping.store import Store
+from geoze_ros.sensors.poses import stamp_ns
+
+
+def inspect(path: Path, settings: dict[str, Any], picture: Path) -> Iterator[str]:
+    """The lines of a report. Raises after them if no frame could be mapped."""
+    source = Source(path)
+    yield "Topics"
+    yield from (f"  {topic}  {kind}  {source.counts[topic]}" for topic, kind in sorted(source.types.items()))
+    recording = Recording(path, Config.load(settings))
+    config = Config.load(recording.rig.preset, settings)
+    yield f"Sensors: {recording.rig} ({recording.rig.preset} settings)"
+    yield f"Fixed frame: {recording.fixed_frame}"
+
+    store = Store(config.voxel_size, config.cell_size, 1, torch.device("cpu"))
+    offsets: dict[str, list[float]] = defaultdict(list)
+    frames, ranges, usable, shown = {}, [], 0, None
+    for capture in recording.captures():
+        for reading in (capture.ranges, *capture.colours):
+            frames[reading.topic] = reading.frame
+        for reading in capture.colours:
+            offsets[reading.topic].append((stamp_ns(reading.message) - stamp_ns(capture.ranges.message)) / 1e6)
+        try:
+            frame = capture.frame()
+            shown = frame if shown is None or usable == len(recording) // 2 else shown
+            distances = np.linalg.norm(frame.points[::7], axis=1)
+            ranges += distances[np.isfinite(distances) & (distances > 0)][::100].tolist()
+            store.origin = frame.pose[:3, 3]
+            sight(frame, store, config)
+            usable += 1
+        except FrameError as problem:
+            recording.note_drop(problem)
+
+    for topic, name in frames.items():
+        yield f"  {topic}: {' < '.join(recording.chain(name))}"
+    for topic, values in offsets.items():
+        typical, worst = statistics.median(values), max(map(abs, values))
+        yield f"Sync: {topic} is {typical:+.0f} ms from the range data, and at worst {worst:.0f} ms"
+    if ranges:
+        yield f"Median range: {statistics.median(ranges):.2f} m (used: {config.min_range:g} to {config.max_range:g} m)"
+    yield f"Usable: {usable} of {len(recording)} frames"
+    yield from recording.notes()
+    if shown is not None:
+        write_projection(picture, shown)
+        yield f"Wrote {picture}: edges in the points' colour should lie on edges in the image"
+    if not usable:
+        raise GeozeError(recording.main_problem())

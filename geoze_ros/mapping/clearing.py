@@ -1,0 +1,46 @@
+"""Removes what the range sensor now sees through."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from geoze_ros.mapping.keys import unpack
+from geoze_ros.mapping.sighting import Sighting
+from geoze_ros.mapping.store import Store
+from geoze_ros.mapping.visibility import seen_through
+from geoze_ros.sensors.frame import Frame
+
+_MARGIN_VOXELS = 1.5
+# Farther than this, rays are too far apart to rule out something thin.
+_REACH_VOXELS = 160
+# Each miss turns a weight w into KEPT w - COST. Two remove a voxel seen once, and four any voxel.
+_KEPT, _COST = 0.3, 0.25
+
+
+def clear(store: Store, frame: Frame, sighting: Sighting) -> int:
+    """Within one view's field. Returns how many voxels have gone."""
+    sensor, reach = store.centre.new_tensor(frame.pose[:3, 3] - store.origin), _REACH_VOXELS * store.voxel_size
+    # A camera at the sensor's place, looking the view's way.
+    to_optical = sensor.new_tensor(sighting.view.pose[:3, :3])
+    rows = store.members(_cells_in_view(store, sighting, sensor, to_optical, reach))
+    if len(rows) == 0:
+        return 0
+    targets = (store.voxels.read("position", rows) - sensor) @ to_optical
+    returns = torch.from_numpy(frame.points).to(store.device) @ (sensor.new_tensor(frame.pose[:3, :3]).T @ to_optical)
+    missed = seen_through(targets, returns, sighting.view.camera, _MARGIN_VOXELS * store.voxel_size)
+    rows = rows[missed & (targets[:, 2] < reach)]
+    weights = _KEPT * store.voxels.read("weight", rows) - _COST
+    store.voxels.write("weight", rows, weights)
+    store.remove_voxels(gone := rows[weights <= 0])
+    return len(gone)
+
+
+def _cells_in_view(store: Store, sighting: Sighting, sensor: Tensor, to_optical: Tensor, reach: float) -> Tensor:
+    edge = store.cell_size * store.voxel_size
+    low, high = (((sensor + side * reach) / edge).floor().long() for side in (-1, 1))
+    rows = store.cells_within(low, high)
+    centres = ((unpack(store.cells["key"][rows]) + 0.5) * edge - sensor) @ to_optical
+    planes = F.normalize(sensor.new_tensor(sighting.view.camera.frustum()), dim=1)
+    return rows[(planes @ centres.T).amin(dim=0) > -edge]

@@ -1,0 +1,47 @@
+"""The node's services. Their work runs in other threads, while the executor goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+import rclpy.task
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.node import Node
+from std_srvs.srv import Trigger
+
+from geoze_ros.errors import describe
+from geoze_ros.ros.mapper import Mapper
+from geoze_ros.srv import LoadMap, Query, SaveMap, SetLabels
+
+
+def serve(node: Node, mapper: Mapper, mapping: Executor, answering: Executor) -> None:
+    group, wake = ReentrantCallbackGroup(), node.create_guard_condition(lambda: None)
+
+    def offer(kind: type, name: str, worker: Executor, work: Callable[[Any], dict[str, Any] | None]) -> None:
+        """`work` takes the request and returns fields of the response."""
+
+        async def answer(request: Any, response: Any) -> Any:
+            finished = rclpy.task.Future(executor=node.executor)
+
+            def resume(_: Any) -> None:
+                finished.set_result(None)
+                wake.trigger()
+
+            job = worker.submit(work, request)
+            job.add_done_callback(resume)
+            await finished
+            error = job.exception()
+            fields = {"message": describe(error)} if error else {"success": True, **(job.result() or {})}
+            for field, value in fields.items():
+                setattr(response, field, value)
+            return response
+
+        node.create_service(kind, f"~/{name}", answer, callback_group=group)
+
+    offer(Query, "query", answering, lambda request: mapper.query(request.text))
+    offer(SetLabels, "set_labels", answering, lambda request: mapper.set_labels(request.labels))
+    offer(SaveMap, "save_map", mapping, lambda request: {"message": str(mapper.save(request.name, request.overwrite))})
+    offer(LoadMap, "load_map", mapping, lambda request: mapper.open(request.name))
+    offer(Trigger, "reset", mapping, lambda _: mapper.reset())
