@@ -19,6 +19,7 @@ from geoze_ros import Config, Frame, Recording, Scene
 from geoze_ros.query.lexicon import BACKGROUND
 from geoze_ros.ros.main import resend_lost_messages_soon
 from geoze_ros.ros.messages import cloud_message
+from geoze_ros.sensors.images import decode_depth
 
 
 def publishing(unit):
@@ -36,7 +37,12 @@ class Replay(Robot):
 
     def __init__(self, bag):
         super().__init__(Path.cwd(), period=1 / 30)
-        self.frames, self.leap, self._shown = list(Recording(bag)), 0.0, None
+        captures = list(Recording(bag).captures())
+        self.frames, self.leap, self._shown = [capture.frame() for capture in captures], 0.0, None
+        self._depths = {
+            frame.stamp: decode_depth(capture.ranges.message) / 1000
+            for frame, capture in zip(self.frames, captures, strict=True)
+        }
         self.camera, self.mount, self._start = self.frames[0].views[0].camera, np.eye(4), time.monotonic()
 
     def _publish(self):
@@ -44,7 +50,7 @@ class Replay(Robot):
         frame = frames[int((time.monotonic() - self._start) / (frames[1].stamp - frames[0].stamp)) % len(frames)]
         if self.streams and frame is not self._shown:
             self.image, self._shown = frame.views[0].image, frame
-            self.depth = frame.points[:, 2].reshape(240, 320).repeat(2, axis=0).repeat(2, axis=1)
+            self.depth = self._depths[frame.stamp]
             self.add_colour(), self.add_depth()
         self.base = shifted(frame.pose, self.leap)
         super()._publish()

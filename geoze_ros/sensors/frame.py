@@ -11,7 +11,7 @@ from geoze_ros.errors import FrameError
 from geoze_ros.sensors.camera import Camera
 
 # Depth images are thinned to about this many points, still several for each voxel.
-_DEPTH_POINTS = 80_000
+_DEPTH_POINTS = 40_000
 
 
 def _checked_pose(pose: np.ndarray) -> np.ndarray:
