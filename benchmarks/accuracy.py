@@ -86,6 +86,7 @@ def mapped(folder, variant, encoders, frames=slice(None)):
     scene = Scene(config, encoders[kind])
     for frame in list(recording)[frames]:
         scene.integrate(frame)
+    scene.flush()
     scene.refine()
     return scene
 

@@ -50,7 +50,7 @@ def whole_bags(data, unit):
         scene.label()
         start = time.perf_counter()
         recording = Recording(data / name / "bag")
-        encoded = sum(scene.integrate(frame) for frame in recording)
+        encoded = sum(scene.integrate(frame) for frame in recording) + scene.flush()
         scene.refine()
         cloud = scene.label()
         cost = (

@@ -136,7 +136,7 @@ def _read_settings(source: str | Path) -> dict[str, Any]:
         )
     try:
         settings = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise GeozeError(f"{path} is not valid YAML ({one_line(error)}): correct it") from None
     if not isinstance(settings, dict):
         raise GeozeError(f"{path} holds no settings: write one `name: value` on each line")
@@ -146,7 +146,10 @@ def _read_settings(source: str | Path) -> dict[str, Any]:
     ours = [nodes[name] for name in ("/**", "geoze", "/geoze") if name in nodes]
     if not ours:
         raise GeozeError(f"{path} has parameters for {', '.join(nodes)} only: put them under `geoze` or `/**`")
-    settings = merge_settings(*(part["ros__parameters"] or {} for part in ours))
+    parameters = [part["ros__parameters"] or {} for part in ours]
+    if not all(isinstance(each, dict) for each in parameters):
+        raise GeozeError(f"{path} has no settings under ros__parameters: write one `name: value` on each line")
+    settings = merge_settings(*parameters)
     settings.pop("use_sim_time", None)
     return settings
 

@@ -13,7 +13,7 @@ from geoze_ros.errors import GeozeError
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except UnicodeDecodeError:
         raise GeozeError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 

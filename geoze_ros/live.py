@@ -10,9 +10,6 @@ from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.frame import Frame
 
-# An encoder with nothing else to do takes a view for this share of the news that `keyframe_novelty` asks for.
-_EAGERNESS = 0.1
-
 
 class LiveMapping:
     """One thread calls both methods. `encoding` runs the encoder on one view at a time, always the newest."""
@@ -43,6 +40,6 @@ class LiveMapping:
         scene = self.scene
         while self._job is None and self._unencoded:
             sighting = self._unencoded.pop(next(iter(self._unencoded)))
-            if scene.keyframes.is_due(scene.store, sighting, _EAGERNESS):
+            if scene.keyframes.is_due(scene.store, sighting, eager=True):
                 work = self._encoding.submit(scene.encoder.encode_image, sighting.view.image, scene.config.image_size)
                 self._job = sighting, work

@@ -49,6 +49,7 @@ class Scene:
         self.keyframes, self._window = Keyframes(self.config), Window(self.config, rolling)
         self._labeller: Labeller | None = None
         self._lock = threading.Lock()
+        self._skipped: dict[str, Sighting] = {}
         self.cleared = 0  # voxels that the sensor has seen through
 
     def __len__(self) -> int:
@@ -56,12 +57,19 @@ class Scene:
 
     def integrate(self, frame: Frame) -> int:
         """Fuse a frame. Returns how many of its views were encoded; the others showed little that was new."""
-        encoded = 0
-        for sighting in self.observe(frame):
-            if self.keyframes.is_due(self.store, sighting):
-                self.paint(sighting, self.encoder.encode_image(sighting.view.image, self.config.image_size))
-                encoded += 1
-        return encoded
+        return sum(self._encode_if_due(sighting, eager=False) for sighting in self.observe(frame))
+
+    def flush(self) -> int:
+        """At the end of a stream, encode each camera's last view if it showed anything new at all."""
+        return sum(self._encode_if_due(sighting, eager=True) for sighting in list(self._skipped.values()))
+
+    def _encode_if_due(self, sighting: Sighting, eager: bool) -> bool:
+        if not self.keyframes.is_due(self.store, sighting, eager):
+            self._skipped[sighting.view.name] = sighting
+            return False
+        self._skipped.pop(sighting.view.name, None)
+        self.paint(sighting, self.encoder.encode_image(sighting.view.image, self.config.image_size))
+        return True
 
     def observe(self, frame: Frame) -> list[Sighting]:
         """The quick half of `integrate`: geometry and colour. Returns what each view shows."""
@@ -73,7 +81,9 @@ class Scene:
         sightings = sight(frame, self.store, self.config)
         with self._lock:
             for sighting in sightings:
-                self.cleared += clear(self.store, frame, sighting) if self.config.clearing else 0
+                gone = clear(self.store, frame, sighting, self.config.max_range) if self.config.clearing else 0
+                self.cleared += gone
+                self.keyframes.note_clearing(sighting, gone)
                 self._window.admit(self.store, sighting)
                 fuse_geometry(self.store, sighting)
             self._window.enforce_cap(self.store)

@@ -92,3 +92,20 @@ def test_odometry_stands_in_for_tf(tmp_path, mount):
     with pytest.raises(GeozeError, match="set `odometry`"):
         Recording(bag)
     assert len(list(Recording(bag, Config(odometry="odom")))) == 3
+
+
+@pytest.mark.parametrize("setup", ["footprint above the body", "mount on /tf", "TF moves the body too"])
+def test_odometry_beside_tf(tmp_path, setup):
+    mount, times = looking((0.2, 0, 1)), np.arange(-0.05, 0.6, 0.02)
+    entries = [entry for entry in messages.rgbd_entries() if entry[1] != "/tf"]
+    entries += [(t, "/odom", messages.odometry(messages.turning(t) @ np.linalg.inv(mount), t)) for t in times]
+    topic = "/tf" if setup == "mount on /tf" else "/tf_static"
+    entries += [(t, topic, messages.tf("base_link", "optical", mount, t)) for t in times]
+    if setup == "footprint above the body":
+        entries.append((0, "/tf_static", messages.tf("base_footprint", "base_link", shifted(0, 0, 0.1))))
+    if setup == "TF moves the body too":
+        entries += [(t, "/tf", messages.tf("odom", "base_link", shifted(5 + t, 0, 0), t)) for t in times + 0.01]
+    recording = Recording(messages.write_bag(tmp_path / "bag", entries), Config(odometry="/odom" * ("too" in setup)))
+    np.testing.assert_allclose(
+        [frame.pose for frame in recording], [messages.turning(t) for t in (0, 0.2, 0.4)], atol=1e-4
+    )

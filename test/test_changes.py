@@ -31,6 +31,24 @@ def play(scene, frames):
         scene.refine()
 
 
+@pytest.mark.parametrize(("distance", "behind"), [(9, 11.0), (3, np.inf)])
+def test_what_is_far_or_has_only_infinity_behind_it_is_cleared_too(new_scene, distance, behind):
+    scene, pose = new_scene(), looking(pitch=0)
+    for stamp in range(6):
+        image, depth = render(pose, [("crate", (distance, -0.3, 0.5), (distance + 0.3, 0.3, 2))] * (stamp < 2), CAMERA)
+        depth[depth == 0], depth[-5:] = behind, 2
+        scene.integrate(Frame.from_rgbd(image, depth, CAMERA, pose))
+    assert scene.cleared > 150 and not (abs(scene.label().positions[:, 0] - distance) < 0.5).any()
+
+
+def test_the_last_view_of_a_stream_counts(new_scene):
+    scene = new_scene()
+    assert [scene.integrate(depth_frame(boxes, index / 10)) for index, boxes in enumerate([EMPTY, ROOM])] == [1, 0]
+    assert (scene.flush(), scene.flush()) == (1, 0)
+    scene.refine()
+    assert scene.query("crate") and len(scene.label()) == len(scene)
+
+
 def test_a_person_who_walks_past_leaves_no_trail(new_scene):
     scene = new_scene()
     walk = [[*EMPTY, ("crate", (2.5, y, 0), (2.8, y + 0.4, 1.7))] for y in np.arange(-2.2, 2.9, 0.2)]
@@ -51,11 +69,12 @@ def test_a_car_that_drives_past_a_lidar_leaves_no_trail(new_scene):
     assert scene.query("crate") == []
 
 
-def test_a_moved_chair_is_found_only_at_its_new_place_within_two_seconds(new_scene):
+@pytest.mark.parametrize("period", [0.01, 0.05, 0.3])
+def test_a_moved_chair_is_found_only_at_its_new_place_within_two_seconds(new_scene, period):
     scene, moved = new_scene(), [*EMPTY, ("crate", (2.61, 1.0, 0), (3.19, 1.6, 0.59))]
-    play(scene, (depth_frame(ROOM, 0.3 * index) for index in range(25)))
+    play(scene, (depth_frame(ROOM, period * index) for index in range(25)))
     assert abs(scene.query("crate")[0].center[1]) < 0.1
-    play(scene, (depth_frame(moved, 7.5 + 0.2 * index) for index in range(10)))
+    play(scene, (depth_frame(moved, 25 * period + 0.2 * index) for index in range(10)))
     (match,) = scene.query("crate")
     assert match.center[1] == pytest.approx(1.25, abs=0.1)
 

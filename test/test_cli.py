@@ -33,6 +33,7 @@ def test_demo_and_query(geoze):
     assert (vertices["label"][vertices["z"] < 0.02] == 1).mean() > 0.85
     assert len(Image.open("a b/preview.png").getcolors(10**6)) > 1000
 
+    assert output.count("motorcycle: score") == 1
     best, *_ = json.loads(geoze("query", "a b/map.geoze", "motorbike", "--json")[1])
     assert list(best) == ["score", "center", "size", "voxels"]
     assert np.linalg.norm(best["center"] - MOTORCYCLE) < 0.3 and 1.1 < best["size"][1] < 2.2
@@ -135,7 +136,7 @@ def test_inspect_says_what_map_would_do(geoze, tmp_path):
     for fact in ("optical < odom", "is +40 ms", "Usable: 2 of 3", "1 times: a 160x9999"):
         assert fact in output
     code, output, errors = geoze("inspect", "bag", "--set", "max_range=0.2")
-    assert code == 1 and "Usable: 0 of 3" in output and "the median is 3." in errors[-1]
+    assert code == 1 and "Usable: 0 of 3" in output and "the median is 4.0" in errors[-1]
 
 
 def test_ctrl_c_keeps_the_map_so_far(geoze, tmp_path, monkeypatch):
@@ -143,7 +144,7 @@ def test_ctrl_c_keeps_the_map_so_far(geoze, tmp_path, monkeypatch):
     monkeypatch.setattr(
         Scene,
         "integrate",
-        lambda scene, frame: signal.raise_signal(signal.SIGINT) if len(scene) else integrate(scene, frame),
+        lambda scene, frame: signal.raise_signal(signal.SIGINT) or integrate(scene, frame),
     )
     code, _, notes = geoze("map", messages.write_bag(tmp_path / "bag", messages.rgbd_entries()), "--out", "out")
     assert (code, notes[-1]) == (130, "geoze: interrupted") and len(positions("out/cloud.ply")) > 5000

@@ -34,6 +34,9 @@ def test_a_list_of_labels_keeps_its_synonyms(tmp_path):
         ("refine: perhaps", "true or false"),
         ("min_range: 50", "raise max_range"),
         ("voxel_size = 1", "name: value"),
+        ("map_name: 2026-13-01", "not valid YAML"),
+        ("geoze:\n  ros__parameters:\n    - voxel_size: 0.1", "name: value"),
+        ("geoze:\n  ros__parameters:\n    voxel_size:0.1", "name: value"),
         ("labels: [a", "not valid YAML"),
     ],
 )

@@ -162,6 +162,8 @@ def test_a_recording_that_was_cut_off_is_read_up_to_the_cut(tmp_path, form, keep
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
     if not keeps_metadata and bag.is_dir():
         (bag / "metadata.yaml").unlink()
+    elif not keeps_metadata:
+        bag = bag.rename(bag.with_suffix(".bag.active"))
     recording = Recording(bag)
     frames = list(recording)
     assert 15 <= len(frames) < 36 and "cut off" in recording.notes()[0]

@@ -209,6 +209,11 @@ def test_lidars(new_scene, tmp_path, driver):
     assert truth(cloud.positions)[1].max() < 0.03
 
 
+def test_a_lidars_own_preset_decides_what_is_the_robot(tmp_path):
+    (frame,) = Recording(messages.write_bag(tmp_path / "bag", lidar_bag(*LIDARS["Ouster"])))
+    assert not frame.points[9::31].any()
+
+
 def test_a_sweep_past_the_last_transform_is_kept_and_reported(tmp_path):
     entries = [entry for entry in lidar_bag(*LIDARS["Ouster"]) if entry[0] < 0.05]
     recording = Recording(messages.write_bag(tmp_path / "bag", entries))

@@ -150,3 +150,9 @@ def test_what_is_too_large_is_refused_before_it_is_decoded():
     cloud.width = 2**31
     with pytest.raises(FrameError, match="at most 10,000,000"):
         decode_cloud(cloud)
+
+
+def test_a_rectified_fisheye_image_is_a_pinhole_image():
+    info = messages.info(Camera(640, 480, 300.0, 300.0, 319.5, 239.5, LENSES["equidistant"], "equidistant"))
+    pixels, _ = Camera.from_info(info, 640, 480, rectified=True).project(torch.tensor([[1.0, 0, 1]]))
+    assert pixels.tolist() == [[619.5, 239.5]]

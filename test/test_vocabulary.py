@@ -28,6 +28,7 @@ def read(tmp_path):
         "wall\rtraffic_sign\rcafé table\r",
         "wall, traffic sign, café table,\n",
         "wall;traffic sign;café table",
+        "```text\nwall\0\n\x1b[32mtraffic sign\x1b[0m\ncafé table\n```\n",
         "wall\ttraffic sign\tcafé table",
         '["wall", "traffic sign", "café table"]',
         '[\n  "wall",\n  "traffic sign",\n  "café table"\n]',

@@ -27,7 +27,7 @@ def inspect(path: Path, settings: dict[str, Any], picture: Path) -> Iterator[str
     yield "Topics"
     yield from (f"  {topic}  {kind}  {source.counts[topic]}" for topic, kind in sorted(source.types.items()))
     recording = Recording(path, Config.load(settings))
-    config = Config.load(recording.rig.preset, settings)
+    config = recording.config = Config.load(recording.rig.preset, settings)
     yield f"Sensors: {recording.rig} ({recording.rig.preset} settings)"
     yield f"Fixed frame: {recording.fixed_frame}"
 

@@ -22,21 +22,28 @@ _SEARCH_NS = 500_000_000
 
 
 class Recording:
-    """Finds the sensors and the fixed frame of a bag. Iterating gives its frames; `len` is their most."""
+    """Finds the sensors and the fixed frame of a bag. Iterating gives its frames; `len` is their most.
+
+    `config` may be replaced before iterating, once `rig` has said which preset suits.
+    """
 
     def __init__(self, path: str | Path, config: Config | None = None) -> None:
-        self._source, self._config = Source(Path(path)), config or Config()
-        self.rig = find_rig(self._source.types, self._config)
+        self._source, self.config = Source(Path(path)), config or Config()
+        self.rig = find_rig(self._source.types, self.config)
+        self.config = config or Config.load(self.rig.preset)
         self.drops: Counter[str] = Counter()
         self.first_problems: dict[str, str] = {}
         self.assumptions: list[str] = []
-        self._tree = TransformTree()
+        self._tree, self._odometry = TransformTree(), TransformTree()
+        self._odometry_link: tuple[str, str] | None = None
         self._first_infos: dict[str, Any] = {}
         self._read_transforms_and_calibration()
         sensor = self._first_frame_id(self.rig.ranges[0])
-        if self._config.odometry or not (self._tree.moves(sensor) or self._config.fixed_frame in self.chain(sensor)):
+        chain = self.chain(sensor)
+        self._is_still = not self._tree.moves(sensor) and not poses.has_world_frame(chain)
+        if self.config.odometry or (self._is_still and self.config.fixed_frame.lstrip("/") not in chain):
             self._read_odometry()
-        self.fixed_frame = self._config.fixed_frame.lstrip("/") or self._root_frame(sensor)
+        self.fixed_frame = self.config.fixed_frame.lstrip("/") or self._root_frame(sensor)
 
     def __len__(self) -> int:
         return sum(self._source.counts[topic] for topic in self.rig.ranges)
@@ -56,7 +63,9 @@ class Recording:
 
     def captures(self) -> Iterator[Capture]:
         infos = dict(self._first_infos)
-        matcher = Matcher(self.rig, infos, functools.partial(self._tree.pose, self.fixed_frame), self._config)
+        lookups = self._tree.pose, self._odometry.pose, self._odometry_link
+        pose_of = functools.partial(poses.pose_through, *lookups, self.fixed_frame)
+        matcher = Matcher(self.rig, infos, pose_of, self.config)
         for topic, message, images in self._range_messages(infos):
             try:
                 capture, problems = matcher.match(topic, message, images)
@@ -90,7 +99,7 @@ class Recording:
 
     def _range_messages(self, infos: dict[str, Any]) -> Iterator[tuple[str, Any, dict[str, list[Any]]]]:
         """Each range message with the images recorded around it. Keeps `infos` current."""
-        search = _SEARCH_NS + int(self._config.sync_tolerance * 1e9)
+        search = _SEARCH_NS + int(self.config.sync_tolerance * 1e9)
         waiting: deque[tuple[int, str, Any]] = deque()
         images: dict[str, deque[tuple[int, Any]]] = {topic: deque() for topic in self.rig.colours}
 
@@ -122,15 +131,16 @@ class Recording:
                 self._first_infos.setdefault(topic, message)
 
     def _read_odometry(self) -> None:
-        topic, body = find_odometry(self._source.types, self._config), ""
+        topic = find_odometry(self._source.types, self.config)
         for _, _, message in self._source.messages([topic]) if topic else ():
-            body, values = poses.body_frame(message), poses.transform_values(message.pose.pose)
-            self._tree.link(poses.frame_id(message), body, values, poses.stamp_ns(message))
-        if not body:
+            link = self._odometry_link = self._odometry_link or (poses.frame_id(message), poses.body_frame(message))
+            self._odometry.link(*link, poses.transform_values(message.pose.pose), poses.stamp_ns(message))
+        if self._odometry_link is None:
             return
+        body = self._odometry_link[1]
         self.assumptions.append(f"Poses of {body} come from {topic}")
         for frame in map(self._first_frame_id, (*self.rig.depths, *self.rig.colours)):
-            if len(self.rig.depths) == 1 and frame not in self._tree.parents:
+            if len(self.rig.depths) == 1 and frame not in (body, *self._tree.parents):
                 self._tree.link(body, frame, poses.FORWARD_CAMERA, None)
                 self.assumptions.append(poses.forward_camera_note(frame, body))
 
@@ -141,12 +151,14 @@ class Recording:
         raise GeozeError(f"no message on {topic} can be read: the bag is damaged ({self._source.damage or 'bad data'})")
 
     def _root_frame(self, sensor: str) -> str:
+        if self._odometry_link:
+            return self.chain(self._odometry_link[0])[-1]
         root = self.chain(sensor)[-1]
         if root == sensor:
             raise GeozeError(
                 f"the bag has no transform to {sensor!r}, the frame of {self.rig.ranges[0]}: record /tf and "
                 "/tf_static, or set `fixed_frame` to that frame if the sensor stood still"
             )
-        if not self._tree.moves(sensor) and root not in poses.WORLD_FRAMES:
+        if self._is_still:
             self.assumptions.append(poses.still_sensor_note(root))
         return root

@@ -20,7 +20,8 @@ from mcap.stream_reader import StreamReader
 # Topic, message type, time of recording in nanoseconds, serialised message.
 Record = tuple[str, str, int, bytes]
 
-SUFFIXES = (".mcap", ".db3", ".bag", ".zstd")
+SUFFIXES = (".mcap", ".db3", ".bag", ".active", ".zstd")
+ROS1_SUFFIXES = (".bag", ".active")  # a recorder that is killed leaves NAME.bag.active
 _ROS1_MESSAGE, _ROS1_CHUNK, _ROS1_CONNECTION = b"\x02", b"\x05", b"\x07"
 _ROS1_CODECS = {b"bz2": bz2.BZ2Decompressor, b"lz4": lz4.frame.LZ4FrameDecompressor}
 
@@ -33,8 +34,8 @@ def scan(path: Path) -> Iterator[Record]:
                 zstandard.ZstdDecompressor().copy_stream(packed, plain)
             yield from scan(Path(folder, path.stem))
         return
-    for topic, kind, time, raw in {".mcap": _mcap, ".db3": _sqlite, ".bag": _ros1}[path.suffix](path):
-        is_packed = path.suffix != ".bag" and raw.startswith(zstandard.FRAME_HEADER)
+    for topic, kind, time, raw in {".mcap": _mcap, ".db3": _sqlite, ".bag": _ros1, ".active": _ros1}[path.suffix](path):
+        is_packed = path.suffix not in ROS1_SUFFIXES and raw.startswith(zstandard.FRAME_HEADER)
         yield topic, kind, time, zstandard.ZstdDecompressor().decompressobj().decompress(raw) if is_packed else raw
 
 

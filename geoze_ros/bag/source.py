@@ -11,7 +11,7 @@ from typing import Any
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from geoze_ros.bag.salvage import SUFFIXES, Record, scan
+from geoze_ros.bag.salvage import ROS1_SUFFIXES, SUFFIXES, Record, scan
 from geoze_ros.errors import GeozeError, one_line
 
 TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
@@ -25,7 +25,7 @@ class Source:
             raise GeozeError(f"{path} does not exist: give a bag's folder, or its .mcap, .db3 or .bag file")
         files = [file for file in path.iterdir() if file.suffix in SUFFIXES] if path.is_dir() else [path]
         self._files = sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
-        self._is_ros1 = bool(files) and all(file.suffix == ".bag" for file in files)
+        self._is_ros1 = bool(files) and all(file.suffix in ROS1_SUFFIXES for file in files)
         self._path, self.damage, self.unreadable = path, "", 0
         self.types: dict[str, str] = {}
         self.counts: Counter[str] = Counter()

@@ -55,7 +55,9 @@ class TransformTree:
         )
 
     def moves(self, frame: str) -> bool:
-        return any(link not in self._static for link in ancestry(frame, self.parents)[:-1])
+        """A fixed mount may be published on /tf too, as in ROS 1."""
+        links = [link for link in ancestry(frame, self.parents)[:-1] if link not in self._static]
+        return any(len(set(self._samples[link])) > 1 for link in links)
 
     def _chain(self, frames: list[str], stamp: int) -> np.ndarray:
         pose = np.eye(4)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+import signal
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +43,8 @@ def run_map(options: Namespace) -> None:
     settings = _settings(options)
     recording = Recording(options.bag, Config.load(settings))
     _note(f"Mapping in frame {recording.fixed_frame} with {recording.rig.preset} settings: {recording.rig}")
-    scene = _new_scene(Config.load(recording.rig.preset, settings, {"fixed_frame": recording.fixed_frame}), options)
+    recording.config = Config.load(recording.rig.preset, settings, {"fixed_frame": recording.fixed_frame})
+    scene = _new_scene(recording.config, options)
     try:
         _integrate(recording, scene)
     except (GeozeError, KeyboardInterrupt):
@@ -112,8 +116,10 @@ def _new_scene(config: Config, options: Namespace) -> Scene:
 
 def _integrate(recording: Recording, scene: Scene) -> None:
     images = 0
-    with _progress("Fusing", len(recording), "frame") as bar:
+    with _progress("Fusing", len(recording), "frame") as bar, _deferred_interrupt() as interrupts:
         for frame in recording:
+            if interrupts:
+                raise KeyboardInterrupt
             try:
                 images += scene.integrate(frame)
             except FrameError as problem:
@@ -126,8 +132,20 @@ def _integrate(recording: Recording, scene: Scene) -> None:
             bar.update()
     if len(scene) == 0:
         raise GeozeError(recording.main_problem())
+    scene.flush()
     for note in recording.notes():
         _note(note)
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[list[int]]:
+    """Ctrl-C in the middle of a frame would leave the map's tables at odds with each other."""
+    interrupts: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _finish(scene: Scene, out: Path) -> None:
@@ -137,6 +155,8 @@ def _finish(scene: Scene, out: Path) -> None:
     finally:  # an unrefined map is still worth keeping
         scene.save(out / _MAP)
     cloud = scene.label()
+    if left_out := len(scene) - len(cloud):
+        _note(f"{left_out} voxels have no label, as no encoded image showed them: lower `keyframe_novelty` for more")
     write_ply(out / _CLOUD, cloud)
     write_preview(out / _PREVIEW, cloud, scene.store)
     print(f"Wrote {len(cloud)} voxels to {out}: {_CLOUD}, {_MAP}, {_PREVIEW}")

@@ -13,15 +13,13 @@ from geoze_ros.mapping.visibility import seen_through
 from geoze_ros.sensors.frame import Frame
 
 _MARGIN_VOXELS = 1.5
-# Farther than this, rays are too far apart to rule out something thin.
-_REACH_VOXELS = 160
 # Each miss turns a weight w into KEPT w - COST. Two remove a voxel seen once, and four any voxel.
 _KEPT, _COST = 0.3, 0.25
 
 
-def clear(store: Store, frame: Frame, sighting: Sighting) -> int:
+def clear(store: Store, frame: Frame, sighting: Sighting, reach: float) -> int:
     """Within one view's field. Returns how many voxels have gone."""
-    sensor, reach = store.centre.new_tensor(frame.pose[:3, 3] - store.origin), _REACH_VOXELS * store.voxel_size
+    sensor = store.centre.new_tensor(frame.pose[:3, 3] - store.origin)
     # A camera at the sensor's place, looking the view's way.
     to_optical = sensor.new_tensor(sighting.view.pose[:3, :3])
     rows = store.members(_cells_in_view(store, sighting, sensor, to_optical, reach))
@@ -30,7 +28,7 @@ def clear(store: Store, frame: Frame, sighting: Sighting) -> int:
     targets = (store.voxels.read("position", rows) - sensor) @ to_optical
     returns = torch.from_numpy(frame.points).to(store.device) @ (sensor.new_tensor(frame.pose[:3, :3]).T @ to_optical)
     missed = seen_through(targets, returns, sighting.view.camera, _MARGIN_VOXELS * store.voxel_size)
-    rows = rows[missed & (targets[:, 2] < reach)]
+    rows = rows[missed]
     weights = _KEPT * store.voxels.read("weight", rows) - _COST
     store.voxels.write("weight", rows, weights)
     store.remove_voxels(gone := rows[weights <= 0])

@@ -10,6 +10,10 @@ from geoze_ros.mapping.store import Store
 
 # A view is news to a cell when it outweighs all the earlier ones this many times: it is the first, or far closer.
 _BETTER = 10.0
+# The share of the usual news that an eager encoder asks for.
+_EAGERNESS = 0.1
+# When this many voxels go at once, something has moved, and the next view counts after this many seconds.
+_MOVED_VOXELS, _MOVED_INTERVAL = 32, 0.5
 
 
 class Keyframes:
@@ -18,18 +22,29 @@ class Keyframes:
     def __init__(self, config: Config) -> None:
         self._novelty, self._interval = config.keyframe_novelty, config.keyframe_interval
         self._last_stamps: dict[str, float] = {}
+        self._moved_stamps: dict[str, float] = {}
 
-    def is_due(self, store: Store, sighting: Sighting, demand: float = 1.0) -> bool:
-        """For a view whose geometry is in the map. `demand` scales the news that it needs."""
+    def is_due(self, store: Store, sighting: Sighting, eager: bool = False) -> bool:
+        """For a view whose geometry is in the map. An encoder with nothing else to do is `eager`."""
         if sighting.stamp is None:  # no stream: the caller has picked this frame
             return True
-        waited = abs(sighting.stamp - self._last_stamps.get(sighting.view.name, -math.inf))
-        if waited >= self._interval:
+        camera = sighting.view.name
+        waited = abs(sighting.stamp - self._last_stamps.get(camera, -math.inf))
+        if waited >= self._interval or (camera in self._moved_stamps and waited >= _MOVED_INTERVAL):
             return True
         present, rows = store.occupied_cells(sighting.cell_keys)
         news = int((sighting.cell_weights[present] > _BETTER * store.cells["weight"][rows]).sum())
-        return news >= len(sighting.cell_keys) * demand * self._novelty * (1 - (waited / self._interval) ** 2)
+        return news >= len(sighting.cell_keys) * (_EAGERNESS if eager else 1) * self._novelty * (
+            1 - (waited / self._interval) ** 2
+        )
 
     def note(self, sighting: Sighting) -> None:
         if sighting.stamp is not None:
             self._last_stamps[sighting.view.name] = sighting.stamp
+            if sighting.stamp >= self._moved_stamps.get(sighting.view.name, math.inf):
+                del self._moved_stamps[sighting.view.name]
+
+    def note_clearing(self, sighting: Sighting, voxels: int) -> None:
+        camera, stamp = sighting.view.name, sighting.stamp
+        if stamp is not None and (voxels >= _MOVED_VOXELS or stamp < self._moved_stamps.get(camera, stamp)):
+            self._moved_stamps[camera] = stamp  # also after time has jumped back

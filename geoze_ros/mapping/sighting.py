@@ -95,7 +95,7 @@ def _useful_points(frame: Frame, store: Store, config: Config) -> Tensor:
     squared = points.square() @ points.new_ones(3)
     kept = (squared >= config.min_range**2) & (squared <= config.max_range**2)
     if not kept.any():
-        typical = float(squared[squared.isfinite() & (squared > 0)].median().sqrt())
+        typical = float(squared[(squared > 0) & (squared < 1e8)].median().sqrt())
         raise FrameError(
             "no points",
             f"no point lies between {config.min_range:g} and {config.max_range:g} m "

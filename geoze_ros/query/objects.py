@@ -95,7 +95,8 @@ def _extents(store: Store, rows: Tensor) -> tuple[np.ndarray, ...]:
 
 def _is_spill(match: Match, source: Match) -> bool:
     """A patch is coarser than a thing's outline, so scraps of what lies behind the thing take its features."""
-    smaller = match.score < source.score and 10 * match.voxels < source.voxels
+    times = 4 if match.score < 0.7 * source.score else 10
+    smaller = match.score < source.score and times * match.voxels < source.voxels
     return smaller and math.dist(match.center, source.center) < 1.2 * math.hypot(*source.size)
 
 

@@ -31,6 +31,9 @@ class Label:
 
 def clean_text(text: str) -> str:
     """One spelling for text that differs only in case, spacing, underscores or quotes."""
+    text = re.sub(
+        r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\ud800-\udfff]", " ", text
+    )  # terminal codes, and bytes that are no text
     text = " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").lower().split()).strip("\"'“”‘’ ")  # noqa: RUF001
     if len(text) > MAX_TEXT:
         raise GeozeError(f"{text[:30]!r}... has {len(text)} characters: shorten it to {MAX_TEXT}")
@@ -73,7 +76,8 @@ def parse_labels(entries: Sequence[str]) -> tuple[Label, ...]:
 
 def _entries(text: str, where: str) -> list[str]:
     lines = {
-        number: re.sub(r"(^|\s)#.*", "", line).strip(" \t,;[]") for number, line in enumerate(text.splitlines(), 1)
+        number: re.sub(r"(^|\s)#.*|^```.*", "", line).strip(" \t,;[]")
+        for number, line in enumerate(text.splitlines(), 1)
     }
     gaps = {number for number, line in enumerate(text.splitlines(), 1) if not line.strip(' \t,;"')}
     rows = {number: re.sub(r"^[-*•]\s+", "", line) for number, line in lines.items() if re.search(r"\w", line)}

@@ -58,6 +58,11 @@ class Mapper:
         rolling = not config.map_name or "window_radius" in self._settings
         self._adopt(Scene(config, self._encoder, rolling=rolling))
 
+    def begin_unless_loaded(self, config: Config) -> None:
+        """A request to load a map may have come in just ahead."""
+        if not self.is_loaded:
+            self.begin(config)
+
     def reset(self) -> None:
         scene = self._scene()
         self._chosen_labels = [str(label) for label in scene.vocabulary]

@@ -110,7 +110,7 @@ class GeozeNode(Node):
         log.info(f"Mapping in frame {config.fixed_frame} with voxels of {config.voxel_size:g} m")
         if transforms.assumes_still:
             log.warning(still_sensor_note(config.fixed_frame))
-        self._start(self._mapper.begin, config, vital=True)
+        self._start(self._mapper.begin_unless_loaded, config, vital=True)
 
     def _start(self, work: Callable[..., None], *arguments: Any, vital: bool = False) -> None:
         self._job_is_vital, self._job_is_shedding = vital, work == self._mapper.shed_load

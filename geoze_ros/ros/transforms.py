@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import time
 
 import numpy as np
@@ -22,26 +24,36 @@ _PATIENCE = 4.0
 
 
 class Transforms:
+    """Odometry has a buffer of its own, so that it never mixes with what TF says of the same frames."""
+
     def __init__(self, node: Node, fixed_frame: str) -> None:
         self.fixed_frame, self._node = fixed_frame.lstrip("/"), node
         self._automatic = not self.fixed_frame
         self.assumes_still = self.lacks_motion = self.has_odometry = False
-        self._buffer = tf2_ros.Buffer()
+        self._buffer, self._odometry = tf2_ros.Buffer(), tf2_ros.Buffer()
         self._listener = tf2_ros.TransformListener(self._buffer, node)
-        self._body, self._failing_since = "", np.inf
+        self._odometry_link: tuple[str, str] | None = None  # its frame, and the robot's
+        self._parents: dict[str, str] = {}  # outlives the buffer's contents: a TF outage does not change the tree
+        self._first_poses: dict[str, np.ndarray] = {}
+        self._moves, self._failing_since = False, np.inf
 
     def pin(self, frame: str) -> None:
         self.fixed_frame, self._automatic = frame, False
 
     def survey(self, sensor_frame: str) -> None:
         """Chooses `odom` if the sensor hangs from it, else the root. Odometry may start late, so this is repeated."""
-        frames = self._frames()
-        chain = poses.ancestry(sensor_frame, {child: link["parent"] for child, link in frames.items()})
-        moves = any(float(frames[child]["most_recent_transform"]) for child in chain[:-1])
-        self.lacks_motion = not moves and (self._automatic or self.fixed_frame not in chain)
-        if self._automatic and len(chain) > 1:
+        self._parents |= {child: link["parent"] for child, link in self._frames().items()}
+        chain = poses.ancestry(sensor_frame, self._parents)
+        with contextlib.suppress(tf2_ros.TransformException):
+            pose = _lookup(self._buffer, chain[-1], sensor_frame, 0)
+            self._moves |= not np.allclose(self._first_poses.setdefault(f"{sensor_frame} {chain[-1]}", pose), pose, 0)
+        still = not self._moves and not poses.has_world_frame(chain)
+        self.lacks_motion = still and (self._automatic or self.fixed_frame not in chain)
+        self.assumes_still = self.lacks_motion and not self._odometry_link
+        if self._automatic and self._odometry_link:
+            self.fixed_frame = self._odometry_link[0]
+        elif self._automatic and len(chain) > 1:
             self.fixed_frame = next((frame for frame in chain[1:] if frame.rpartition("/")[2] == "odom"), chain[-1])
-            self.assumes_still = not moves and self.fixed_frame not in poses.WORLD_FRAMES
 
     def follow_odometry(self, topic: str) -> None:
         self.has_odometry = True
@@ -51,10 +63,11 @@ class Transforms:
 
     def mount_camera(self, frame: str) -> None:
         """With odometry but no TF, take a camera to look forward from the robot's origin."""
-        if self._body and frame not in self._frames():
-            mount = transform_message(Header(frame_id=self._body), frame, poses.FORWARD_CAMERA)
+        if self._odometry_link and frame not in (*self._parents, body := self._odometry_link[1]):
+            mount = transform_message(Header(frame_id=body), frame, poses.FORWARD_CAMERA)
             self._buffer.set_transform_static(mount, "geoze")
-            self._node.get_logger().warning(poses.forward_camera_note(frame, self._body))
+            self._parents[frame] = body
+            self._node.get_logger().warning(poses.forward_camera_note(frame, body))
 
     def pose(self, frame: str, stamp: int) -> np.ndarray:
         if not self.fixed_frame:
@@ -63,8 +76,9 @@ class Transforms:
                 f"no transform to {frame}: publish /tf and /tf_static, "
                 "or set `fixed_frame` to that frame if the sensor stands still",
             )
+        tf, odometry = (functools.partial(_lookup, buffer) for buffer in (self._buffer, self._odometry))
         try:
-            found = self._buffer.lookup_transform(self.fixed_frame, frame, Time(nanoseconds=max(stamp, 0)))
+            pose = poses.pose_through(tf, odometry, self._odometry_link, self.fixed_frame, frame, stamp)
         except tf2_ros.TransformException as error:
             self._failing_since = min(self._failing_since, time.monotonic())
             if time.monotonic() - self._failing_since > _PATIENCE:
@@ -75,11 +89,12 @@ class Transforms:
                 f"or set `fixed_frame` ({one_line(error)})",
             ) from None
         self._failing_since = np.inf
-        return poses.pose_matrix(poses.transform_values(found.transform))
+        return pose
 
     def forget(self) -> None:
         """Drop all but the static transforms: tf2 refuses data older than what it holds."""
         self._buffer.clear()
+        self._odometry.clear()
         self._failing_since = np.inf
 
     def _frames(self) -> dict[str, dict[str, str]]:
@@ -89,6 +104,16 @@ class Transforms:
             return {}
 
     def _on_odometry(self, message: Odometry) -> None:
-        self._body = poses.body_frame(message)
-        link = transform_message(message.header, self._body, poses.transform_values(message.pose.pose))
-        self._buffer.set_transform(link, "geoze")
+        link = poses.frame_id(message), poses.body_frame(message)
+        self._odometry_link = self._odometry_link or link
+        if link == self._odometry_link:
+            values = poses.transform_values(message.pose.pose)
+            self._odometry.set_transform(transform_message(message.header, link[1], values), "geoze")
+
+
+def _lookup(buffer: tf2_ros.Buffer, target: str, source: str, stamp: int) -> np.ndarray:
+    """A stamp of 0 asks for the newest."""
+    if target == source:
+        return np.eye(4)
+    found = buffer.lookup_transform(target, source, Time(nanoseconds=max(stamp, 0)))
+    return poses.pose_matrix(poses.transform_values(found.transform))

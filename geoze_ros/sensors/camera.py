@@ -61,7 +61,7 @@ class Camera:
             cx - roi.x_offset,
             cy - roi.y_offset,
             () if rectified else tuple(map(float, d)),
-            info.distortion_model,
+            "plumb_bob" if rectified else info.distortion_model,
         )
         return calibrated.resized(width, height)
 

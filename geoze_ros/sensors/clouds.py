@@ -42,8 +42,9 @@ def point_times(message: Any) -> np.ndarray | None:
         for unit in (1.0, 1e-9) if field.datatype in _FLOATS else (1e-9,):
             # From the stamp, on the stamp's clock, or on the sensor's own clock with the stamp at the start.
             for zero in (0, stamp, first * unit):
-                if max(abs(first * unit - zero), abs(last * unit - zero)) <= _LONGEST_SWEEP and first < last:
-                    return np.where(known, values * unit - zero, 0).astype(np.float32)
+                if max(abs(first * unit - zero), abs(last * unit - zero)) <= _LONGEST_SWEEP:
+                    times = np.where(known, values * unit - zero, 0).astype(np.float32)
+                    return times if np.ptp(times) > 1e-6 else None
     return None
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-WORLD_FRAMES = ("odom", "map", "world", "earth")
+Lookup = Callable[[str, str, int], np.ndarray]  # target frame, source frame, nanoseconds
+
+_WORLD_FRAMES = ("odom", "map", "world", "earth")
 # An optical frame at the origin of a body's frame, looking along its x.
 FORWARD_CAMERA = (0.0, 0.0, 0.0, -0.5, 0.5, -0.5, 0.5)
 
@@ -49,6 +51,19 @@ def ancestry(frame: str, parents: Mapping[str, str]) -> list[str]:
     while chain[-1] in parents and parents[chain[-1]] not in chain:
         chain.append(parents[chain[-1]])
     return chain
+
+
+def has_world_frame(chain: list[str]) -> bool:
+    return any(frame.rpartition("/")[2] in _WORLD_FRAMES for frame in chain)
+
+
+def pose_through(
+    tf: Lookup, odometry: Lookup, link: tuple[str, str] | None, target: str, source: str, stamp: int
+) -> np.ndarray:
+    """By TF, except from the robot's frame to the odometry's, if `link` names those two."""
+    if link is None:
+        return tf(target, source, stamp)
+    return tf(target, link[0], stamp) @ odometry(*link, stamp) @ tf(link[1], source, stamp)
 
 
 def still_sensor_note(frame: str) -> str:

@@ -175,8 +175,11 @@ def test_bad_messages_are_counted_and_outlived(robot):
     depth.encoding = "16UC1"
     for offset in (10**17, -2 * time.time_ns()):  # one set of stamps from the far future, and one from before 1970
         robot.publish_once(offset)
-    robot.base = shifted(6, 0, 0) @ BASE
+    robot.has_odometry, until = False, time.monotonic() + 8  # long enough for the node to empty its TF buffer
+    robot.wait(lambda: time.monotonic() > until)
+    robot.has_odometry, robot.base = True, shifted(6, 0, 0) @ BASE
     robot.wait(lambda: len(robot.call(Query, text="motorcycle").matches) >= 2, 60)
+    assert robot.log.count("Mapping in frame") == 1
 
 
 def test_a_missing_model_ends_it_with_one_line(robot, tmp_path):

@@ -39,13 +39,7 @@ class Buffer:
         self.receive(TFMessage(transforms=[transform]), static=True)
 
     def all_frames_as_yaml(self):
-        links = self._tree.parents.items()
-        return yaml.dump(
-            {
-                child: {"parent": parent, "most_recent_transform": int(self._tree.moves(child))}
-                for child, parent in links
-            }
-        )
+        return yaml.dump({child: {"parent": parent} for child, parent in self._tree.parents.items()})
 
     def lookup_transform(self, target, source, time):
         try:
