@@ -1,7 +1,6 @@
 """The tables of docs/accuracy.md: accuracy.py DATA [--picture FILE]"""
 
 import argparse
-import dataclasses
 import zlib
 from pathlib import Path
 
@@ -122,7 +121,10 @@ def print_agreement(folder, encoders):
 def draw_before_and_after(folder, encoders, path):
     raw, refined = (mapped(folder, {"refine": refine}, encoders) for refine in (False, True))
     before, after = raw.label(), refined.label()
-    panels = {"Fused features": tinted(dataclasses.replace(after, labels=before.labels)), "Refined": tinted(after)}
+    panels = {
+        "Fused features": tinted(before)[KDTree(before.positions).query(after.positions)[1]],
+        "Refined": tinted(after),
+    }
     draw_panels(panels, after, refined.store).quantize(128).save(path, optimize=True)
 
 
