@@ -69,7 +69,7 @@ if __name__ == "__main__":
         scene.store.cells["is_stale"].fill_(True)
         scene.refine()
 
-    print_row("Encode and fuse a 640x480 frame", f"{1000 * seconds(integrate, range(16)):.1f} ms", "5 ms on an H100")
+    print_row("Encode and fuse a 640x480 frame", f"{1000 * seconds(integrate, range(19)):.1f} ms", "5 ms on an H100")
     print_row(
         f"Refine {len(scene):,} voxels", f"{1000 * seconds(refine):.1f} ms", "20 ms on an H100", "82 ms on an A100"
     )
