@@ -19,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except GeozeError as error:
         print(f"geoze: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # as under `| head`
+        return 141
     except OSError as error:
         print(f"geoze: {one_line(error)}: check the path and its permissions", file=sys.stderr)
         return 1
