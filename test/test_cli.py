@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from plyfile import PlyData
-from ros.workspace import ROOT
+from ros.workspace import copy_source
 from world import MOTORCYCLE, shifted, truth
 
 from geoze_ros import Scene
@@ -114,9 +113,7 @@ def test_eval_on_a_case_worked_by_hand(geoze, tmp_path):
 
 
 def test_the_wheel_is_whole_and_runs_without_ros(tmp_path, source_files):
-    shutil.copytree(
-        ROOT, tmp_path / "source", symlinks=True, ignore=shutil.ignore_patterns(".*", "out", "build", "*.egg-info")
-    )
+    copy_source(tmp_path / "source")
     subprocess.run(
         [sys.executable, "-m", "build", "--outdir", tmp_path, tmp_path / "source"], check=True, capture_output=True
     )

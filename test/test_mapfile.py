@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from world import ColourEncoder, looking, rgbd, shifted
+from world import ColourEncoder, looking, rgbd, shifted, truth
 
 from geoze_ros import GeozeError, Scene
 from geoze_ros.mapping import mapfile
@@ -73,3 +75,13 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
     with pytest.raises(GeozeError, match="No space left"):
         scene.save(path)
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("maps").glob("*.geoze")), ids=lambda path: path.stem)
+def test_a_map_of_every_released_format_opens_whole(path):
+    scene = Scene.load(path, ColourEncoder(), device="cpu")
+    cloud = scene.label()
+    assert len(cloud) == 550 and cloud.names == ("floor", "wall", "box")
+    box, gap = truth(cloud.positions - [1000, 0, 0])
+    assert gap.max() < 0.03 and (cloud.labels == box).mean() > 0.9
+    np.testing.assert_allclose(scene.query("crate")[0].center, [1002.35, 0, 0.4], atol=0.1)

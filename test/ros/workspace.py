@@ -23,6 +23,11 @@ def missing_packages():
     return [name for name in ("message_filters", "sensor_msgs_py", "tf2_msgs", "tf2_ros") if not installed(name)]
 
 
+def copy_source(to):
+    made = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "install", "log", "out")
+    return shutil.copytree(ROOT, to, symlinks=True, ignore=made)
+
+
 def build(folder):
     """Returns the environment of a shell that has sourced the workspace."""
     environment = os.environ | {
@@ -37,7 +42,8 @@ def build(folder):
         for name in ("AMENT_PREFIX_PATH", "CMAKE_PREFIX_PATH"):
             environment[name] = ":".join(filter(None, [os.environ.get(name), sys.prefix]))
 
-    packages = [ROOT, STAND_INS / "tf2_msgs"] if "tf2_msgs" in missing_packages() else [ROOT]
+    # From a copy: CMake refuses include folders inside the source, which those of a .venv there would be.
+    packages = [copy_source(folder / "source"), *[STAND_INS / "tf2_msgs"] * ("tf2_msgs" in missing_packages())]
     command = ["colcon", "build", "--paths", *packages, "--cmake-args", f"-DPython3_EXECUTABLE={sys.executable}"]
     built = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert built.returncode == 0, built.stdout[-3000:] + built.stderr[-3000:]
