@@ -56,10 +56,10 @@ def _sqlite(path: Path) -> Iterator[Record]:
         database.execute("PRAGMA writable_schema = ON")  # lets SQLite read a file shorter than its header says
         topics = {key: (name, kind) for key, name, kind in database.execute("SELECT id, name, type FROM topics")}
         # One at a time and by number: the last rows' pages are the missing ones.
-        row, query = (0,), "SELECT id, topic_id, timestamp, data FROM messages WHERE id > ? ORDER BY id LIMIT 1"
-        while found := database.execute(query, row[:1]).fetchone():
-            row = found
-            yield *topics[found[1]], found[2], found[3]
+        row, query = 0, "SELECT id, topic_id, timestamp, data FROM messages WHERE id > ? ORDER BY id LIMIT 1"
+        while found := database.execute(query, (row,)).fetchone():
+            row, topic, time, raw = found
+            yield *topics[topic], time, raw
 
 
 def _ros1(path: Path) -> Iterator[Record]:

@@ -34,9 +34,8 @@ class Keyframes:
             return True
         present, rows = store.occupied_cells(sighting.cell_keys)
         news = int((sighting.cell_weights[present] > _BETTER * store.cells["weight"][rows]).sum())
-        return news >= len(sighting.cell_keys) * (_EAGERNESS if eager else 1) * self._novelty * (
-            1 - (waited / self._interval) ** 2
-        )
+        needed = len(sighting.cell_keys) * (_EAGERNESS if eager else 1) * self._novelty
+        return news >= needed * (1 - (waited / self._interval) ** 2)
 
     def note(self, sighting: Sighting) -> None:
         if sighting.stamp is not None:

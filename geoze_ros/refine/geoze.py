@@ -101,10 +101,10 @@ def refine(superpoints: Superpoints, cells: Cells, config: Config) -> tuple[Tens
 
     # Global aggregation. Repeating it carries evidence across a whole surface, but not over its border.
     cost = contrast(adjacent, surface, surface, config)
-    among = weights(adjacent, cost, pooled, config) * (superpoints.sizes + 1e-3).sqrt()[adjacent.columns]
+    pull = (superpoints.sizes + 1e-3).sqrt()[adjacent.columns]
+    among = adjacent.normalised(weights(adjacent, cost, pooled, config) * pull)
     features, borrowed = (
-        aggregate(adjacent, adjacent.normalised(among), values, config.blend, config.global_iterations)
-        for values in (pooled, evidence)
+        aggregate(adjacent, among, values, config.blend, config.global_iterations) for values in (pooled, evidence)
     )
     known = torch.maximum(evidence, borrowed)[:, 0] > _LEAST_EVIDENCE
     features = F.normalize(features, dim=1)
