@@ -5,16 +5,20 @@ find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
 find_package(geometry_msgs REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
+find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/LabelSet.msg
   msg/Match.msg
+  msg/Matches.msg
+  msg/PointLabels.msg
+  srv/LabelPoints.srv
   srv/LoadMap.srv
   srv/Query.srv
   srv/SaveMap.srv
   srv/SetLabels.srv
-  DEPENDENCIES geometry_msgs std_msgs
+  DEPENDENCIES geometry_msgs sensor_msgs std_msgs
 )
 
 # The generated interfaces already claim ament_python_install_package, so the sources are copied in beside
@@ -28,7 +32,7 @@ install(DIRECTORY config/ DESTINATION ${python_dir}/${PROJECT_NAME}/presets)
 
 install(PROGRAMS scripts/geoze_node scripts/demo_player DESTINATION lib/${PROJECT_NAME})
 install(PROGRAMS scripts/geoze DESTINATION bin)
-install(DIRECTORY config launch rviz DESTINATION share/${PROJECT_NAME})
+install(DIRECTORY config examples launch rviz DESTINATION share/${PROJECT_NAME})
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

@@ -9,24 +9,74 @@ import numpy as np
 import psutil
 import rclpy
 from accuracy import RememberingEncoder
-from common import in_units, print_row, seconds, shifted, vga_capture
-from geoze_ros.srv import Query
+from common import in_units, moved, print_row, seconds, shifted, vga_capture
+from geometry_msgs.msg import Point
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SetLabels
+from nav_msgs.msg import OccupancyGrid
 from ros.robot import LATCHED, Robot
 from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Header
 
-from geoze_ros import Config, Frame, Recording, Scene
+from geoze_ros import Config, Recording, Scene
 from geoze_ros.query.lexicon import BACKGROUND
 from geoze_ros.ros.main import resend_lost_messages_soon
-from geoze_ros.ros.messages import cloud_message
+from geoze_ros.ros.messages import cloud_message, filled, image_message
 from geoze_ros.sensors.images import decode_depth
 
 
-def publishing(unit):
-    (image, depth, camera, pose), scene = vga_capture(), Scene(Config(), RememberingEncoder(Config()))
-    while len(scene) < 1_000_000:
-        scene.integrate(Frame.from_rgbd(image, depth, camera, shifted(pose, len(scene) / 500)))
-    scene.refine()
+def saved_maps(bag):
+    """The recording as `small`, and repeated to a million voxels as `large`."""
+    config = Config(fixed_frame="odom")
+    scene, frames = Scene(config, RememberingEncoder(config)), list(Recording(bag))[::5]
+    for copy in itertools.takewhile(lambda _: len(scene) < 1_000_000, itertools.count()):
+        for frame in frames:
+            scene.integrate(moved(frame, 8 * (copy % 8), 8 * (copy // 8)))
+        scene.refine()
+        if copy == 0:
+            scene.save("small.geoze")
+    scene.save("large.geoze")
+    return scene
+
+
+def services(scene):
+    """Round trips over DDS."""
+    robot, words = Robot(Path.cwd()), (f"a large {word}" for word in itertools.cycle(["chair", "table", "sink"]))
+    points, example = [filled(Point, each) for each in scene.label().positions[:1000]], vga_capture()[0]
+    grids = robot.listen(OccupancyGrid, "grid")
+
+    def new_grid():
+        count = len(grids)
+        robot.call(SetLabels, at="set_grid_labels", labels=["chair", "stove"])
+        robot.wait(lambda: len(grids) > count)
+
+    calls = {
+        "`~/query`, the best answer": lambda: robot.call(Query, text=next(words), limit=1),
+        "`~/query`, up to 100": lambda: robot.call(Query, text=next(words)),
+        "`~/query` by image": lambda: robot.call(Query, image=image_message(example, "rgb8", Header())),
+        "`~/label_points`, one point": lambda: robot.call(LabelPoints, points=points[:1]),
+        "`~/label_points`, 1,000": lambda: robot.call(LabelPoints, points=points),
+        "`~/set_grid_labels` until `~/grid`": new_grid,
+    }
+
+    def rested(call):
+        time.sleep(1.5 * (call is new_grid))  # or the topic's own pace is what is timed
+        return seconds(lambda _: call(), [0])
+
+    Path("folder.yaml").write_text(f"map_folder: {Path.cwd()}")
+    robot.launch(config=str(Path("folder.yaml").resolve()))
+    try:
+        times = {}
+        for name in ("small", "large"):
+            assert robot.call(LoadMap, name=name).success
+            for title, call in calls.items():
+                times.setdefault(title, []).append(np.median([rested(call) for _ in range(7)]))
+    finally:
+        robot.stop()
+    for title, (small, large) in times.items():
+        print_row(f"{title}: small and 1M map", f"{1000 * small:.0f} and {1000 * large:.0f} ms")
+
+
+def publishing(scene, unit):
     publisher = rclpy.create_node("benchmark").create_publisher(PointCloud2, "~/cloud", LATCHED)
     cost = seconds(lambda _: publisher.publish(cloud_message(scene.label(), Header())))
     print_row("Build and publish a `~/cloud` of 1M points", in_units(cost, unit), "0.1 U")
@@ -124,5 +174,7 @@ if __name__ == "__main__":
         soak(sys.argv[2], 20)
     if "ros" in sys.argv[3:]:
         at_camera_rate(sys.argv[2])
-        publishing(float(sys.argv[1]))
+        large = saved_maps(sys.argv[2])
+        services(large)
+        publishing(large, float(sys.argv[1]))
     rclpy.shutdown()

@@ -25,7 +25,7 @@ from ros import workspace
 START_UP = """
 import os, sys, time
 start = time.time()
-import open_clip, geoze_ros.cli.commands
+import open_clip, geoze_ros.cli.mapping
 imported = time.time()
 geoze_ros.cli.main(["demo", "--out", sys.argv[1], "--overwrite"])
 print(imported - start, os.path.getmtime(sys.argv[1] + "/cloud.ply") - imported)

@@ -16,6 +16,7 @@ _HOMES = {
     "Frame": "sensors.frame",
     "GeozeError": "errors",
     "Recording": "bag.recording",
+    "Request": "query.request",
     "Scene": "scene",
     "View": "sensors.frame",
 }

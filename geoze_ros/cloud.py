@@ -1,17 +1,21 @@
-"""What a map gives out."""
+"""What a map gives out. Lengths are in metres."""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.transform import Rotation
+
+UNOBSERVED = "unobserved"
 
 
 @dataclass
 class LabelledCloud:
-    """One point for each voxel, in the map frame."""
+    """Points in the map frame; of a whole map, one for each voxel."""
 
-    positions: np.ndarray  # (N, 3) float64, metres
+    positions: np.ndarray  # (N, 3) float64
     labels: np.ndarray  # (N,) positions in `names`
     confidences: np.ndarray  # (N,) from 0 to 1
     colours: np.ndarray  # (N, 3) uint8, as the camera saw them
@@ -23,10 +27,72 @@ class LabelledCloud:
 
 
 @dataclass(frozen=True)
+class Pose:
+    position: tuple[float, ...]
+    orientation: tuple[float, ...]  # a quaternion: x, y, z, w
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> Pose:
+        return cls(tuple(matrix[:3, 3].tolist()), tuple(Rotation.from_matrix(matrix[:3, :3]).as_quat().tolist()))
+
+    @property
+    def yaw(self) -> float:
+        """Of its x axis, in radians."""
+        x, y, _ = Rotation.from_quat(self.orientation).apply([1, 0, 0])
+        return float(np.arctan2(y, x))
+
+
+@dataclass(frozen=True)
+class Box:
+    """Its z axis is the map's, and its x axis is the longer of the other two."""
+
+    pose: Pose
+    size: tuple[float, ...]
+
+    def edges(self) -> np.ndarray:
+        """(12, 2, 3): the two ends of each."""
+        signs = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
+        corners = Rotation.from_quat(self.pose.orientation).apply(signs * self.size) + self.pose.position
+        return corners[[(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit], :]
+
+
+@dataclass(frozen=True)
 class Match:
-    """One answer to a query: a connected set of voxels and its box along the map's axes, in metres."""
+    """One thing that answers a query."""
 
     score: float
-    center: tuple[float, ...]
-    size: tuple[float, ...]
+    center: tuple[float, ...]  # on the thing, in the middle of the part that fits best
+    size: tuple[float, ...]  # along the frame's axes
     voxels: int
+    box: Box
+    goal: Pose | None  # where a robot can stand and face it
+
+
+@dataclass
+class Answer:
+    """The matches, best first, and a heat map of every voxel that is at all like the query."""
+
+    matches: list[Match]
+    positions: np.ndarray  # (N, 3)
+    scores: np.ndarray  # (N,) from 0 to 1
+
+
+@dataclass(frozen=True)
+class PointLabels:
+    """The best labels at a point, best first. There are none where nothing was seen."""
+
+    names: tuple[str, ...] = ()
+    confidences: tuple[float, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.names[0] if self.names else UNOBSERVED
+
+
+@dataclass
+class Grid:
+    """The map from above, with the values of a ROS OccupancyGrid."""
+
+    cells: np.ndarray  # (along y, along x) int8: 100 for a chosen word, 0 for clear ground, -1 for the rest
+    origin: tuple[float, ...]  # the corner of the first cell, at the height of the ground
+    resolution: float

@@ -67,9 +67,16 @@ class Config:
 
     labels: str = _setting("indoor", "`indoor`, `outdoor`, words separated by commas, or a file of them.")
     query_threshold: float = _setting(0.25, "Least score of an answer to a query.", "", (0, 1))
+    grid_labels: str = _setting("", "Words, separated by commas, whose places `~/grid` marks as occupied.")
+    robot_radius: float = _setting(0.3, "A goal has clear ground this far around it.", "m", (0, 5))
+    robot_height: float = _setting(1.5, "What is higher over the ground is not in the robot's way.", "m", (0.1, 10))
+    goal_distance: float = _setting(0.8, "A goal lies about this far from the thing that it faces.", "m", (0.1, 10))
     max_rate: float = _setting(12.0, "The node fuses at most this many range messages a second.", "Hz", (0.01, 1000))
     publish_period: float = _setting(
-        0.2, "Shortest time between two `~/cloud` messages. A large map takes longer.", "s", (0, 3600)
+        0.2,
+        "Shortest time between two messages of `~/cloud`, `~/grid` or a view. A large map takes longer.",
+        "s",
+        (0, 3600),
     )
 
     map_folder: str = _setting("", "The only folder in which the node saves and loads. Empty: `~/.local/share/geoze`.")

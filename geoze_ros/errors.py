@@ -1,5 +1,8 @@
 """Errors that a user can act on. Each message is one line that says what to do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GeozeError(Exception):
     """Bad input, a bad setting or something missing."""
@@ -16,6 +19,17 @@ class FrameError(GeozeError):
 def one_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     return " ".join(str(error).split())[:200] or type(error).__name__
+
+
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise GeozeError(
+            f"{purpose} needs more libraries ({one_line(error)}): in the checkout, run pip install '.[{extra}]'"
+        ) from None
 
 
 def describe(error: BaseException) -> str:

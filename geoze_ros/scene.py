@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from geoze_ros.cloud import LabelledCloud, Match
+from geoze_ros.cloud import Answer, Grid, LabelledCloud, Match, PointLabels
 from geoze_ros.config import Config
 from geoze_ros.device import choose_device
 from geoze_ros.encoders import Encoder
@@ -21,16 +23,22 @@ from geoze_ros.errors import GeozeError
 from geoze_ros.mapping.clearing import clear
 from geoze_ros.mapping.fusion import fuse_features, fuse_geometry
 from geoze_ros.mapping.keyframes import Keyframes
+from geoze_ros.mapping.lookup import voxels_at
 from geoze_ros.mapping.mapfile import read_map, write_map
 from geoze_ros.mapping.sighting import Sighting, sight
 from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.window import Window
-from geoze_ros.query.colours import label_colours
+from geoze_ros.navigation.grid import occupancy_grid
+from geoze_ros.query.colours import Legend
+from geoze_ros.query.finder import Finder
 from geoze_ros.query.labels import Labeller
-from geoze_ros.query.objects import Finder
-from geoze_ros.query.vocabulary import Label, clean_text, read_vocabulary
+from geoze_ros.query.readout import best_labels, checked_points, labelled_voxels
+from geoze_ros.query.request import Request, english_words
+from geoze_ros.query.vocabulary import Label, read_vocabulary
 from geoze_ros.refine.update import update
 from geoze_ros.sensors.frame import Frame
+
+_POINTS_AT_ONCE = 4096
 
 
 class Scene:
@@ -43,6 +51,7 @@ class Scene:
     def __init__(self, config: Config | None = None, encoder: Encoder | None = None, *, rolling: bool = False) -> None:
         self.config = config or Config()
         self.vocabulary: tuple[Label, ...] = read_vocabulary(self.config.labels)
+        self.legend = Legend().changed_to(self.vocabulary)
         device = choose_device(self.config.device)
         self.encoder = encoder or ClipEncoder(self.config, device)
         self.store = Store(self.config.voxel_size, self.config.cell_size, self.encoder.dimension, device)
@@ -86,6 +95,7 @@ class Scene:
                 self.keyframes.note_clearing(sighting, gone)
                 self._window.admit(self.store, sighting)
                 fuse_geometry(self.store, sighting)
+            self.store.trail.add(sensor[None])
             self._window.enforce_cap(self.store)
         return sightings
 
@@ -110,46 +120,70 @@ class Scene:
         return cap
 
     def set_labels(self, labels: str | Path | Sequence[str]) -> None:
-        """Change the vocabulary. The map stays as it is."""
+        """Change the vocabulary. The map stays as it is, and a word that stays keeps its colour."""
         vocabulary = read_vocabulary(labels)
         labeller = Labeller(vocabulary, self.encoder, self.config)
+        legend = self.legend.changed_to(vocabulary)
         with self._lock:
-            self.vocabulary, self._labeller = vocabulary, labeller
+            self.vocabulary, self.legend, self._labeller = vocabulary, legend, labeller
 
     def label(self) -> LabelledCloud:
         """The voxels that have a feature."""
-        store = self.store
         with self._lock:
-            self._labeller = self._labeller or Labeller(self.vocabulary, self.encoder, self.config)
-            self._labeller.update(store)
-            labels, confidences = (
-                column.index_select(0, store.voxels["superpoint"])
-                for column in (store.cells["label"].int(), store.cells["confidence"].float())
-            )
-            shown = store.shown_voxels()
-            positions, colours = (store.voxels[name].index_select(0, shown) for name in ("position", "colour"))
-            names = tuple(label.name for label in self.vocabulary)
-            return LabelledCloud(
-                positions.double().add_(torch.tensor(store.origin, device=store.device)).cpu().numpy(),
-                labels.index_select(0, shown).cpu().numpy(),
-                confidences.index_select(0, shown).cpu().numpy(),
-                colours.round_().to(torch.uint8).cpu().numpy(),
-                names,
-                label_colours(names),
-            )
+            self._label_cells()
+            return labelled_voxels(self.store, self.store.shown_voxels(), self.legend)
 
-    def query(self, text: str) -> list[Match]:
-        """Where the thing that `text` names is, best first; empty if it is nowhere."""
-        text = clean_text(text)
-        if not text:
-            raise GeozeError("the query is empty: name a thing, such as chair")
-        wanted = self._finder.wanted(text)
+    def label_frame(self, frame: Frame) -> LabelledCloud:
+        """Those of a frame's points that lie in a labelled voxel, in the map frame."""
+        with np.errstate(invalid="ignore"):
+            points = frame.points @ frame.pose[:3, :3].T + frame.pose[:3, 3]
         with self._lock:
-            return self._finder.matches(self.store, wanted)
+            self._label_cells()
+            voxels = voxels_at(self.store, points, radius=0)
+            cloud = labelled_voxels(self.store, voxels[voxels >= 0], self.legend)
+        return dataclasses.replace(cloud, positions=points[(voxels >= 0).cpu().numpy()])
+
+    def label_points(self, points: ArrayLike, count: int = 3) -> list[PointLabels]:
+        """The best `count` labels of the nearest voxel, for each point (x, y, z) that is in or beside one."""
+        points = checked_points(points, count)
+        labels: list[PointLabels] = []
+        for start in range(0, len(points), _POINTS_AT_ONCE):
+            with self._lock:
+                voxels = voxels_at(self.store, points[start : start + _POINTS_AT_ONCE], radius=1)
+                labels += best_labels(self.store, voxels, self._label_cells(), self.legend, count)
+        return labels
+
+    def _label_cells(self) -> Labeller:
+        self._labeller = self._labeller or Labeller(self.vocabulary, self.encoder, self.config)
+        self._labeller.update(self.store)
+        return self._labeller
+
+    def query(self, text: str | np.ndarray | Request, **options: Any) -> list[Match]:
+        """The things that some words name or an image shows, best first; none if it is nowhere. See `Request`."""
+        request = text if isinstance(text, Request) else Request(text, **options)
+        return self._finder.answer(self.store, request, request.frame).matches
+
+    def search(self, request: Request) -> Answer:
+        """As `query`, with a heat map, and all in the map's frame."""
+        return self._finder.answer(self.store, request, np.eye(4))
+
+    def grid(self, words: str | Sequence[str]) -> Grid:
+        """Marks what has one of the `words` as its label or, for a word outside the vocabulary, what a query finds."""
+        words, store, finder = english_words(words), self.store, self._finder
+        cloud = self.label()
+        chosen = [cloud.positions[np.isin(cloud.names, words)[cloud.labels]]]
+        for word in set(words).difference(cloud.names):
+            chosen += [thing.positions for thing in finder.things(store, Request(word), limit=len(store))[1]]
+        finder.catch_up(store)
+        with self._lock:
+            finder.background.update(store)
+            positions = store.positions(slice(None))
+            is_ground = store.cells["is_ground"].index_select(0, store.voxels["superpoint"]).cpu().numpy()
+        return occupancy_grid(positions, is_ground, np.vstack(chosen), store.voxel_size, self.config.robot_height)
 
     @functools.cached_property
     def _finder(self) -> Finder:
-        return Finder(self.encoder, self.config)
+        return Finder(self.encoder, self.config, self._lock)
 
     def save(self, path: str | Path) -> None:
         with self._lock:
@@ -157,6 +191,7 @@ class Scene:
                 "encoder": self.encoder.fingerprint,
                 "config": dataclasses.asdict(self.config),
                 "vocabulary": [str(label) for label in self.vocabulary],
+                "colours": self.legend.colours,
             }
             write_map(Path(path), self.store, description)
 
@@ -177,6 +212,7 @@ class Scene:
             )
         if "labels" not in settings:
             scene.vocabulary = read_vocabulary(description["vocabulary"])
+        scene.legend = Legend(description.get("colours", {})).changed_to(scene.vocabulary)
         if not config.refine:
             store.forget_refinement()
         scene.store = store

@@ -19,6 +19,7 @@ SETTINGS = {
     "depth": "Depth image topics. Found by default.",
     "cloud": "PointCloud2 topics. Found by default, if there is no depth image.",
     "labels": "Words separated by commas, or a file of them.",
+    "grid_labels": "Words, separated by commas, whose places the grid for Nav2 marks.",
     "config": "Presets or YAML files, comma-separated.",
     "fixed_frame": "Frame of the map. By default odom, or else the root of the TF tree.",
     "map_name": "Resume and keep saving the map of this name. Needs fixed_frame.",

@@ -1,5 +1,13 @@
-# One answer to a query: a connected set of voxels.
-float32 score               # 0 to 1
-geometry_msgs/Point center  # mean of the voxels
-geometry_msgs/Vector3 size  # extent along the frame's axes, in metres
+# One thing that answers a query. Lengths are in metres.
+float32 score               # 0 to 1, on one scale for all queries
+geometry_msgs/Point center  # on the thing, in the middle of the part that fits best
+geometry_msgs/Vector3 size  # extent along the frame's axes
 uint32 voxels
+
+# An upright box around it. Its x axis is the longer of the two level ones.
+geometry_msgs/Pose box_pose
+geometry_msgs/Vector3 box_size
+
+# Where a robot can stand and face it.
+bool has_goal
+geometry_msgs/Pose goal

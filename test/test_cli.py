@@ -1,21 +1,27 @@
 """The `geoze` command, with the real encoder."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import messages
 import numpy as np
+import open3d
 import pytest
+import yaml
 from PIL import Image
 from plyfile import PlyData
 from ros.workspace import copy_source
-from world import MOTORCYCLE, shifted, truth
+from world import MOTORCYCLE, rgbd, shifted, truth
 
-from geoze_ros import Scene
+from geoze_ros import GeozeError, Scene
+from geoze_ros.export.clouds import write_cloud
+from geoze_ros.sensors.demo import demo_capture
 
 
 def positions(path):
@@ -34,10 +40,50 @@ def test_demo_and_query(geoze):
 
     assert output.count("motorcycle: score") == 1
     best, *_ = json.loads(geoze("query", "a b/map.geoze", "motorbike", "--json")[1])
-    assert list(best) == ["score", "center", "size", "voxels"]
+    assert list(best) == ["score", "center", "size", "voxels", "box", "goal"]
     assert np.linalg.norm(best["center"] - MOTORCYCLE) < 0.3 and 1.1 < best["size"][1] < 2.2
     assert geoze("query", "a b", "giraffe", "--json")[1] == "[]\n"
     assert "add --overwrite" in geoze("demo", "--out", "a b")[2][-1]
+
+
+def test_asking_a_saved_map(geoze):
+    geoze("demo", "--out", "demo")
+    Image.fromarray(demo_capture()[0][100:450, 100:700]).convert("RGBA").save("example.png")
+    (match,) = json.loads(geoze("query", "demo", "--json", "--image", "example.png", "--limit", 1)[1])
+    assert np.linalg.norm(match["center"] - MOTORCYCLE) < 0.5
+    (match,) = json.loads(geoze("query", "demo", "motorcycle", "--json", "--frame", 2, 0, 0, 90, "--without", "box")[1])
+    assert np.linalg.norm(np.subtract(match["center"], [MOTORCYCLE[1], 2 - MOTORCYCLE[0], MOTORCYCLE[2]])) < 0.4
+    assert geoze("query", "demo", "motorcycle", "--region", -5, -5, -5, 0, 5, 5)[1] == "motorcycle: not found\n"
+    assert "cannot read" in geoze("query", "demo", "--image", "demo/cloud.ply")[2][-1]
+    assert "no pose" in geoze("query", "demo", "box", "--frame", 1, 2)[2][-1]
+
+    there, nowhere = geoze("label", "demo", *MOTORCYCLE, -1, 0, 0)[1].splitlines()
+    assert there.startswith("motorcycle 0.") and nowhere == "unobserved"
+
+    assert geoze("grid", "demo", "motorcycle", "--out", "mask.yaml")[0] == 0
+    mask = yaml.safe_load(Path("mask.yaml").read_text())
+    darkness = 1 - np.asarray(Image.open(mask["image"]))[::-1] / 255  # as Nav2's map server reads it
+    marked = np.argwhere(darkness >= mask["occupied_thresh"])[:, ::-1] * mask["resolution"] + mask["origin"][:2]
+    assert np.linalg.norm(np.median(marked, axis=0) - MOTORCYCLE[:2]) < 0.3
+    assert 0.01 < (darkness <= mask["free_thresh"]).mean() < 0.5
+
+
+@pytest.mark.parametrize(("name", "offset"), [("cloud.ply", 0), ("cloud.PCD", 0), ("utm.ply", 5e6)])
+def test_open3d_reads_the_exports(new_scene, tmp_path, name, offset):
+    scene = new_scene(labels="floor, wall, crate, café")
+    scene.integrate(rgbd(moved_by=shifted(offset, 0, 0)))
+    cloud = scene.label()
+    for camera_colours, colours in ((True, cloud.colours), (False, cloud.palette[cloud.labels])):
+        write_cloud(tmp_path / name, cloud, camera_colours)
+        read = open3d.t.io.read_point_cloud(str(tmp_path / name)).point
+        np.testing.assert_allclose(read.positions.numpy(), cloud.positions, rtol=0, atol=1e-5)
+        np.testing.assert_array_equal(read.colors.numpy(), colours)
+        np.testing.assert_array_equal(read.label.numpy()[:, 0], cloud.labels)
+        np.testing.assert_array_equal(read.confidence.numpy()[:, 0], cloud.confidences)
+    with pytest.raises(GeozeError, match="too coarse") if offset else contextlib.nullcontext():
+        write_cloud(tmp_path / "other.pcd", cloud)
+    plain = open3d.io.read_point_cloud(str(tmp_path / name))
+    np.testing.assert_allclose(plain.points, cloud.positions, rtol=0, atol=1e-5)
 
 
 def test_map_in_a_utm_frame(geoze, tmp_path):

@@ -58,7 +58,11 @@ def test_other_weights_and_newer_formats_are_refused(saved):
     with pytest.raises(GeozeError, match="other weights"):
         Scene.load(path, other)
     with safe_open(path, "pt") as file:
-        save_file(load_file(path), path.with_name("newer"), file.metadata() | {"geoze_format": "2"})
+        save_file(
+            load_file(path),
+            path.with_name("newer"),
+            file.metadata() | {"geoze_format": str(mapfile.FORMAT_VERSION + 1)},
+        )
     with pytest.raises(GeozeError, match="upgrade geoze_ros"):
         Scene.load(path.with_name("newer"), other)
 
@@ -85,3 +89,4 @@ def test_a_map_of_every_released_format_opens_whole(path):
     box, gap = truth(cloud.positions - [1000, 0, 0])
     assert gap.max() < 0.03 and (cloud.labels == box).mean() > 0.9
     np.testing.assert_allclose(scene.query("crate")[0].center, [1002.35, 0, 0.4], atol=0.1)
+    assert scene.store.trail.positions.tolist() == ([] if path.stem == "format-1" else [[1000, 0, 1.2]])

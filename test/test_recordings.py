@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import queries
 from plyfile import PlyData
 from scipy.spatial import KDTree
 
@@ -25,11 +26,20 @@ def test_accuracy_and_the_gain_from_refinement(geoze, data, clip, name, floor):
         Scene.load("out/map.geoze", clip, refine=False).label(),
         read_labelled_points(data / name / "truth.npz"),
     )
+    assert queries.calibration_error(Scene.load("out/map.geoze", clip), data / name) < 0.1
+    assert geoze("query", "out", "giraffe", "--json")[1] == "[]\n"
     raw = evaluate(LabelledPoints(cloud.positions, cloud.labels), truth)
     assert refined["miou"] >= floor and refined["miou"] >= raw.miou + 4
 
     rarest = sorted(raw.ious, key=np.bincount(truth.labels).__getitem__)[:10]
     assert sum(refined["iou"][cloud.names[label]] - raw.ious[label] for label in rarest) >= 0
+
+
+def test_present_things_are_found_and_absent_ones_are_not(data, clip):
+    frames = list(queries.single_frames(data / "rooms", clip))
+    rows = queries.text_queries(frames, (data / "rooms" / "labels.txt").read_text().splitlines())
+    found, refused = queries.rates(rows[rows[:, 1] == 1])
+    assert found > 67 and refused > 88.5  # other processors round differently, which moves both
 
 
 def test_six_cameras_see_road_all_round(geoze, data):

@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from geoze_ros import GeozeError
-from geoze_ros.query.colours import label_colours
+from geoze_ros.query.colours import Legend
 from geoze_ros.query.lexicon import surface_of
 from geoze_ros.query.vocabulary import Label, read_vocabulary
 
@@ -82,8 +82,11 @@ def test_surfaces_by_word():
     assert list(map(surface_of, words)) == ["ground", "ground", None, None, "overhead", None, "raised"]
 
 
-def test_colours_are_distinct_and_stay_when_words_are_added():
-    names = [label.name for label in read_vocabulary("indoor")]
-    colours = label_colours(names)
-    assert pdist(cv2.cvtColor(colours[None].astype(np.float32) / 255, cv2.COLOR_RGB2Lab)[0]).min() > 18
-    np.testing.assert_array_equal(label_colours(names[:5]), colours[:5])
+@pytest.mark.parametrize("labels", ["indoor", "outdoor", [f"thing {index}" for index in range(40)]])
+def test_colours_are_distinct_and_stay_with_their_words(labels):
+    vocabulary = read_vocabulary(labels)
+    legend = Legend().changed_to(vocabulary)
+    assert pdist(cv2.cvtColor(legend.palette[None].astype(np.float32) / 255, cv2.COLOR_RGB2Lab)[0]).min() > 20
+    assert Legend().changed_to(vocabulary[::-1]).colours == legend.colours
+    other = legend.changed_to([*read_vocabulary("anvil, aardvark, apron"), *vocabulary[3:]])
+    assert all(other.colours[label.name] == legend.colours[label.name] for label in vocabulary[3:])

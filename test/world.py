@@ -14,6 +14,7 @@ MOTORCYCLE = np.array([2.27, -0.14, 0.32])
 
 CAMERA = Camera(160, 120, 120.0, 120.0, 79.5, 59.5)
 COLOURS = {"floor": (200, 40, 40), "wall": (40, 200, 40), "crate": (40, 40, 200), "nothing": (0, 0, 0)}
+COLOURS |= {"grass": (200, 200, 40), "barrel": (200, 40, 200)}
 ROOM = [
     ("floor", (-1, -3, -0.5), (4.01, 3, 0.01)),
     ("wall", (4.01, -3, 0), (4.5, 3, 3)),
@@ -63,6 +64,12 @@ def sweep(origin, boxes, ring_degrees=1.0):
     )
     distance, _ = cast(boxes, np.array(origin), rays)
     return (rays[np.isfinite(distance)] * distance[np.isfinite(distance), None]).astype(np.float32)
+
+
+def turned(yaw, *offset):
+    pose = shifted(*offset or (0, 0, 0))
+    pose[:2, :2] = [[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]]
+    return pose
 
 
 def shifted(*offset):

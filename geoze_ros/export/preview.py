@@ -18,6 +18,7 @@ _WIDTH, _HEIGHT = 800, 600
 _BACKGROUND = (24, 26, 32)
 _ELEVATIONS = {"one side": math.radians(15), "all round": math.radians(55)}
 _LEGEND_LABELS, _LEGEND_ROW = 40, 30
+_FONT = ImageFont.load_default(18)
 
 
 def write_preview(path: Path, cloud: LabelledCloud, store: Store) -> None:
@@ -33,22 +34,32 @@ def tinted(cloud: LabelledCloud) -> np.ndarray:
 def draw_panels(panels: dict[str, np.ndarray], cloud: LabelledCloud, store: Store) -> Image.Image:
     """The cloud once for each named set of point colours, above a legend of its commonest labels."""
     shown, shade = _rasterise(cloud.positions, store)
-    font = ImageFont.load_default(18)
-    width = _WIDTH * len(panels)
-    counts = np.bincount(cloud.labels, minlength=len(cloud.names))
-    common = [int(index) for index in np.argsort(-counts, kind="stable")[:_LEGEND_LABELS] if counts[index]]
-    places = _flow([font.getlength(cloud.names[index]) + 48 for index in common], width)
-
-    picture = Image.new("RGB", (width, _HEIGHT + _LEGEND_ROW * (places[-1][1] + 1 if places else 0) + 12), _BACKGROUND)
+    picture = with_legend(Image.new("RGB", (_WIDTH * len(panels), _HEIGHT)), cloud)
     draw = ImageDraw.Draw(picture)
     for column, (title, colours) in enumerate(panels.items()):
         pixels = np.vstack([colours, _BACKGROUND])[shown] * shade[..., None]
         picture.paste(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), (column * _WIDTH, 0))
-        draw.text((column * _WIDTH + 16, 10), title, "white", font, stroke_width=2, stroke_fill=_BACKGROUND)
+        draw.text((column * _WIDTH + 16, 10), title, "white", _FONT, stroke_width=2, stroke_fill=_BACKGROUND)
+    return picture
+
+
+def commonest_labels(cloud: LabelledCloud) -> list[int]:
+    """As many as a legend has room for."""
+    counts = np.bincount(cloud.labels, minlength=len(cloud.names))
+    return [int(index) for index in np.argsort(-counts, kind="stable")[:_LEGEND_LABELS] if counts[index]]
+
+
+def with_legend(image: Image.Image, cloud: LabelledCloud) -> Image.Image:
+    common = commonest_labels(cloud)
+    places = _flow([_FONT.getlength(cloud.names[index]) + 48 for index in common], image.width)
+    rows = places[-1][1] + 1 if places else 0
+    picture = Image.new("RGB", (image.width, image.height + _LEGEND_ROW * rows + 12), _BACKGROUND)
+    picture.paste(image)
+    draw = ImageDraw.Draw(picture)
     for index, (x, row) in zip(common, places, strict=True):
-        y = _HEIGHT + 8 + row * _LEGEND_ROW
+        y = image.height + 8 + row * _LEGEND_ROW
         draw.rounded_rectangle((x, y + 2, x + 18, y + 20), 4, tuple(cloud.palette[index].tolist()))
-        draw.text((x + 26, y), cloud.names[index], "white", font)
+        draw.text((x + 26, y), cloud.names[index], "white", _FONT)
     return picture
 
 
@@ -67,7 +78,7 @@ def _rasterise(positions: np.ndarray, store: Store) -> tuple[np.ndarray, np.ndar
     if len(positions) == 0:
         return np.full((_HEIGHT, _WIDTH), -1), np.ones((_HEIGHT, _WIDTH))
     to_sensor = store.voxels.read("to_sensor", store.shown_voxels()).cpu().numpy()
-    axes = _view_axes(to_sensor.mean(axis=0), store.image_up)
+    axes = view_axes(store)
     x, y, nearness = axes @ (positions - positions.mean(axis=0)).T
     (left, right), (top, bottom) = np.percentile(x, [0.5, 99.5]), np.percentile(y, [0.5, 99.5])
     scale = 0.92 * min(_WIDTH / (right - left + store.voxel_size), _HEIGHT / (bottom - top + store.voxel_size))
@@ -91,9 +102,9 @@ def _up(image_up: np.ndarray) -> np.ndarray:
     return np.eye(3)[axis] * math.copysign(1, image_up[axis])
 
 
-def _view_axes(to_sensor: np.ndarray, image_up: np.ndarray) -> np.ndarray:
+def view_axes(store: Store) -> np.ndarray:
     """Right, down and towards the viewer: from the sensors' side, somewhat above them."""
-    up = _up(image_up)
+    up, to_sensor = _up(store.image_up), store.voxels["to_sensor"].float().mean(dim=0).cpu().numpy()
     side = to_sensor - up * (to_sensor @ up)
     elevation = _ELEVATIONS["one side" if np.linalg.norm(side) > 0.5 else "all round"]
     side = side / np.linalg.norm(side) if np.linalg.norm(side) > 1e-3 else np.roll(up, 1)

@@ -18,11 +18,12 @@ from geoze_ros.errors import GeozeError, one_line
 from geoze_ros.files import replacing
 from geoze_ros.mapping.store import VOXEL_COLUMNS, Store, cell_columns
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_map(path: Path, store: Store, description: dict[str, Any]) -> None:
     arrays = {name: array.cpu() for name, array in _arrays(store).items()}
+    arrays["trail"] = torch.from_numpy(store.trail.positions)
     grid = {
         "voxel_size": store.voxel_size,
         "cell_size": store.cell_size,
@@ -74,6 +75,8 @@ def _restore(arrays: dict[str, Tensor], description: dict[str, Any], device: tor
         if (array.dtype, array.shape) != (arrays[name].dtype, arrays[name].shape):
             raise ValueError(f"{name} has the wrong type or shape")
         array.copy_(arrays[name])
+    if "trail" in arrays:  # format 1 has none
+        store.trail.add(arrays["trail"].numpy().reshape(-1, 3))
     return store
 
 

@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.mapping.keys import KeyIndex, cube_steps, key_steps, pack, unpack
+from geoze_ros.mapping.keys import REACH, KeyIndex, cube_steps, key_steps, pack, unpack
 from geoze_ros.mapping.table import Layout, Table
+from geoze_ros.mapping.trail import Trail
 
 UNKNOWN = -1
 _BLANK_SHARE = 0.1
@@ -48,8 +49,9 @@ _DERIVED_COLUMNS: Layout = {
     "is_described": (torch.bool, ()),  # whether `superpoint` is filled in
     "label": (torch.int16, ()),
     "confidence": (torch.float16, ()),
-    "rival": (torch.int16, ()),  # the common word that it matches best
-    "rival_score": (torch.float32, ()),
+    "background": (torch.float32, ()),  # how well everyday words fit it, or NaN; see query/background.py
+    "best_odds": (torch.float32, ()),  # how far the best of those stands out
+    "is_ground": (torch.bool, ()),  # and whether it names ground
 }
 
 
@@ -66,6 +68,7 @@ class Store:
         self.voxels = Table(VOXEL_COLUMNS, device)
         slots = {"voxels": (torch.int32, (cell_size**3,))}  # the row of the voxel at each place, or -1
         self.cells = Table({**cell_columns(dimension), **_DERIVED_COLUMNS, **slots}, device)
+        self.trail = Trail()
         self._index = KeyIndex()
         self._emptied = 0
 
@@ -99,6 +102,11 @@ class Store:
         present = present[self.is_occupied(rows[present])]
         return present, rows[present]
 
+    def cells_in_box(self, low: np.ndarray, high: np.ndarray) -> Tensor:
+        """The rows of the cells that overlap a box of the map frame."""
+        corners = np.floor((np.stack([low, high]) - self.origin) / (self.cell_size * self.voxel_size))
+        return self.cells_within(*torch.from_numpy(corners.clip(-REACH, REACH)).long().to(self.device))
+
     def cells_within(self, low: Tensor, high: Tensor) -> Tensor:
         """The rows of the cells in a box, given by the coordinates of its corner cells."""
         return self._index.within(low, high)
@@ -127,6 +135,11 @@ class Store:
         """The rows of the voxels in some cells."""
         slots = self.cells["voxels"].index_select(0, cells)
         return slots[slots >= 0].long()
+
+    def positions(self, voxels: Tensor | slice) -> np.ndarray:
+        """In the map frame, as float64."""
+        origin = torch.tensor(self.origin, device=self.device)
+        return self.voxels.take("position", voxels).double().add_(origin).cpu().numpy()
 
     def shown_voxels(self) -> Tensor:
         """The rows of the voxels that have a feature."""
@@ -210,7 +223,7 @@ class Store:
         return torch.addcmul(texts @ self.centre, products, self.cells["feature_scale"][rows, None])
 
     def forget_words(self, rows: Tensor | slice) -> None:
-        self.cells["label"][rows] = self.cells["rival"][rows] = UNKNOWN
+        self.cells["label"][rows], self.cells["background"][rows] = UNKNOWN, torch.nan
 
     def forget_refinement(self) -> None:
         cells = self.cells

@@ -39,6 +39,7 @@ class Window:
         if self._radius and np.linalg.norm(sensor - self._trimmed_at) > _SLACK * self._radius:
             self._trimmed_at = sensor.copy()
             store.remove_cells(_distances(store, sensor) > self._radius)
+            store.trail.keep_within(self._radius, sensor)
         drift = (sensor - store.origin) / store.voxel_size
         can_roll = 0 < self._radius / store.voxel_size < REACH / 4
         if len(store) == 0 or (can_roll and np.abs(drift).max() > REACH / 2):

@@ -3,21 +3,56 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
+from geoze_ros.query.vocabulary import Label
+
 _CANDIDATES = 64
+# In CIELAB. Colours this far apart are told apart at a glance.
+_DISTINCT = 22.0
 
 
-def label_colours(names: Sequence[str]) -> np.ndarray:
-    """(N, 3) uint8. A word keeps its own colour unless an earlier word's is too like it."""
-    wanted_distance = 110 / max(len(names), 8) ** 0.45
-    colours, taken = np.zeros((len(names), 3), np.uint8), np.zeros((len(names), 3))
-    for index, name in enumerate(names):
-        candidates = np.random.RandomState(zlib.crc32(name.encode())).randint(40, 256, (_CANDIDATES, 3))
+@dataclass(frozen=True)
+class Legend:
+    """The vocabulary's names, in order, and their RGB colours."""
+
+    colours: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.colours)
+
+    @property
+    def palette(self) -> np.ndarray:
+        return np.array(list(self.colours.values()), np.uint8)
+
+    def changed_to(self, vocabulary: Sequence[Label]) -> Legend:
+        return Legend(_label_colours([label.name for label in vocabulary], self.colours))
+
+
+def _label_colours(names: Sequence[str], given: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+    """A word keeps the colour it was `given`, or else has its own unless another's is too like it, in any order."""
+    colours, taken = {}, np.zeros((len(names), 3))
+    for index, name in enumerate(sorted(names, key=lambda name: (name not in given, name))):
+        own = np.random.RandomState(zlib.crc32(name.encode())).randint(40, 256, (_CANDIDATES, 3))
+        candidates = np.array([given[name]]) if name in given else own
         lab = cv2.cvtColor(candidates[None].astype(np.float32) / 255, cv2.COLOR_RGB2Lab)[0]
-        distances = np.linalg.norm(lab[:, None] - taken[:index], axis=2).min(axis=1, initial=wanted_distance)
-        colours[index], taken[index] = candidates[distances.argmax()], lab[distances.argmax()]
-    return colours
+        best = np.linalg.norm(lab[:, None] - taken[:index], axis=2).min(axis=1, initial=_DISTINCT).argmax()
+        colours[name], taken[index] = candidates[best], lab[best]
+    return {name: colours[name].tolist() for name in names}
+
+
+def heat_colours(scores: np.ndarray) -> np.ndarray:
+    """(N, 3) uint8, from dark red at a score of 0.2 to pale yellow at 0.7."""
+    ramp = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO).reshape(256, 3)[:, ::-1]
+    return ramp[np.interp(scores, [0.2, 0.7], [110, 255]).astype(int)]
+
+
+def packed_rgb(colours: np.ndarray) -> np.ndarray:
+    """As PCL and RViz expect it: a float that holds the three bytes."""
+    red, green, blue = colours.astype(np.uint32).T
+    return (red << 16 | green << 8 | blue).view(np.float32)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from geoze_ros.config import Config
 from geoze_ros.encoders import Encoder
 from geoze_ros.mapping.store import UNKNOWN, Store
 from geoze_ros.query.prototypes import Prototypes
-from geoze_ros.query.scores import LOGIT_SCALE, Scorer
+from geoze_ros.query.scores import Scorer
 from geoze_ros.query.vocabulary import Label
 
 # New prototypes mean labelling the whole map again, so they wait until this share of it has changed.
 _REFIT_SHARE = 0.25
+# From scores to logits, such that a confidence is about the share of such labels that are right.
+# Prototypes widen the gaps between scores more than they add to the certainty.
+_CONFIDENCE_SCALE, _CONFIDENCE_SCALE_WITH_PROTOTYPES = 75.0, 52.0
 
 
 class Labeller:
@@ -30,8 +35,13 @@ class Labeller:
             self._prototypes, self._changed = Prototypes(store, self._scorer) if fit else None, 0
             cells["label"].fill_(UNKNOWN)
         for rows in store.batches(cells["has_feature"] & (cells["label"] == UNKNOWN)):
-            scores = self._scorer(store, rows)
-            if self._prototypes:
-                scores += self._prototype_weight * self._prototypes.likeness(store.vectors("feature", rows))
-            confidence, label = (LOGIT_SCALE * scores).softmax(dim=1).max(dim=1)
+            confidence, label = self.confidences(store, rows).max(dim=1)
             cells["label"][rows], cells["confidence"][rows] = label.short(), confidence.half()
+
+    def confidences(self, store: Store, rows: Tensor) -> Tensor:
+        """The chance of each label, for each of some cells. After `update`."""
+        scores = self._scorer(store, rows)
+        if not self._prototypes:
+            return (_CONFIDENCE_SCALE * scores).softmax(dim=1)
+        scores += self._prototype_weight * self._prototypes.likeness(store.vectors("feature", rows))
+        return (_CONFIDENCE_SCALE_WITH_PROTOTYPES * scores).softmax(dim=1)

@@ -9,8 +9,9 @@ import yaml
 _WORDS = yaml.safe_load(Path(__file__).with_name("words.yaml").read_text(encoding="utf-8"))
 
 BUILT_IN_VOCABULARIES: dict[str, list[str]] = _WORDS["vocabularies"]
-COMMON = list(dict.fromkeys(word for words in BUILT_IN_VOCABULARIES.values() for word in words))
-BACKGROUND: list[str] = COMMON + _WORDS["background"]
+BACKGROUND = list(
+    dict.fromkeys(word for words in (*BUILT_IN_VOCABULARIES.values(), _WORDS["background"]) for word in words)
+)
 
 
 def synonyms_of(name: str) -> list[str]:

@@ -1,111 +1,179 @@
-"""Where a thing is: connected superpoints that match some text better than they match common words."""
+"""From superpoints that fit a query to separate things, each with a score."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse.csgraph
 import torch
+from scipy.special import expit
 from torch import Tensor
 
-from geoze_ros.cloud import Match
-from geoze_ros.config import Config
-from geoze_ros.encoders import Encoder
 from geoze_ros.mapping.keys import cube_steps, find
-from geoze_ros.mapping.store import UNKNOWN, Store
-from geoze_ros.query.lexicon import BACKGROUND, COMMON, synonyms_of
-from geoze_ros.query.scores import LOGIT_SCALE, Scorer
-from geoze_ros.query.vocabulary import Label
+from geoze_ros.mapping.store import Store
+from geoze_ros.query.splitting import split
 from geoze_ros.refine.graph import Graph
 
-# Background words whose text is this like the query's mean the same, and do not compete with it.
-_SAME_MEANING = 0.93
-# An answer of this many voxels keeps half its score.
-_HALF_SCORE_VOXELS = 10
-# Parts with a gap of up to this many voxels are one thing: a LiDAR's rings leave such gaps.
-_GAP = 3
-_MAX_MATCHES = 100
+# Log odds against the background: what a superpoint needs to be looked at, and what scores one half.
+LEAST_ODDS, _EVEN_ODDS = 2.0, 3.35
+# How far the log odds may fall from a thing's peak: in the core, which gives its score and centre, and in all of it.
+_CORE, _EXTENT = 0.25, 1.3
+# How much farther another word may be ahead of the query in a thing than in its core.
+_LAG = 0.2
+# A piece's peak is what this many of its voxels reach.
+_PEAK_VOXELS = 25
+# A core of this many voxels keeps half its score.
+_HALF_SCORE_VOXELS = 15
+# In voxels: the distance at which parts touch, and the gap that scan lines or a thing's own shadow may leave in it.
+_TOUCH, _GAP = 1.9, 3.5
+# A part this many times smaller than one within the gap belongs to it.
+_FRAGMENT = 4
 
 
-class Finder:
-    def __init__(self, encoder: Encoder, config: Config) -> None:
-        self._encoder, self._config = encoder, config
-        # A rival's built-in synonyms may be the query itself, so it gets its own name instead.
-        self._rivals = Scorer(
-            [Label(word, (word,) if synonyms_of(word) else ()) for word in BACKGROUND], encoder, config
+@dataclass
+class Candidates:
+    """A copy of some superpoints, in the order of their keys, and of their voxels, in the superpoints' order."""
+
+    keys: Tensor
+    odds: np.ndarray
+    lags: np.ndarray  # how far the best everyday word is ahead, if it is
+    owners: np.ndarray
+    positions: np.ndarray  # in the map frame
+    to_sensor: np.ndarray
+
+    @classmethod
+    def of(cls, store: Store, rows: Tensor, odds: Tensor) -> Candidates:
+        keys, order = store.cells["key"][rows].sort()
+        places = torch.full((len(store.cells),), -1, dtype=torch.int32, device=store.device)
+        places[rows[order]] = torch.arange(len(rows), dtype=torch.int32, device=store.device)
+        places = places.index_select(0, store.voxels["superpoint"])
+        voxels = (places >= 0).nonzero()[:, 0]
+        owners, by_owner = places.index_select(0, voxels).sort(stable=True)
+        voxels = voxels.index_select(0, by_owner)
+        to_sensor = store.voxels.read("to_sensor", voxels).cpu().numpy()
+        lags = (store.cells["best_odds"][rows] - odds).clamp_(min=0)
+        odds, lags, owners = (column.cpu() for column in (odds[order], lags[order], owners))
+        return cls(keys.cpu(), odds.numpy(), lags.numpy(), owners.numpy(), store.positions(voxels), to_sensor)
+
+    def only(self, voxels: np.ndarray) -> Candidates:
+        return replace(
+            self, owners=self.owners[voxels], positions=self.positions[voxels], to_sensor=self.to_sensor[voxels]
         )
 
-    def wanted(self, text: str) -> Scorer:
-        return Scorer([Label(text, tuple(synonyms_of(text)))], self._encoder, self._config, remember=False)
-
-    def matches(self, store: Store, wanted: Scorer) -> list[Match]:
-        """Best first."""
-        rows, chances = self._candidates(store, wanted)
-        if len(rows) == 0:
-            return []
-        keys, order = store.cells["key"][rows].sort()
-        counts, sums, low, high = _extents(store, rows[order])
-        groups = _connected_groups(keys, low, high, _GAP * store.voxel_size)
-
-        sizes = np.bincount(groups, counts)
-        scores = np.bincount(groups, counts * chances[order].cpu().numpy()) / (sizes + _HALF_SCORE_VOXELS)
-        ranked = []
-        for group in np.argsort(-scores, kind="stable")[:_MAX_MATCHES]:
-            if scores[group] >= self._config.query_threshold and sizes[group]:
-                parts = np.flatnonzero(groups == group)
-                centre = sums[parts].sum(axis=0) / sizes[group] + store.origin
-                extent = high[parts].max(axis=0) - low[parts].min(axis=0) + store.voxel_size
-                ranked.append(
-                    Match(float(scores[group]), tuple(centre.tolist()), tuple(extent.tolist()), int(sizes[group]))
-                )
-        return [match for match in ranked if not any(_is_spill(match, other) for other in ranked)]
-
-    def _candidates(self, store: Store, wanted: Scorer) -> tuple[Tensor, Tensor]:
-        """The superpoints where the query beats every common word, and its chance there against all the rivals."""
-        cells = store.cells
-        # Each superpoint remembers its best common word, which rules out most of the map at one product each.
-        for rows in store.batches(cells["has_feature"] & (cells["rival"] == UNKNOWN)):
-            score, word = self._rivals(store, rows)[:, : len(COMMON)].max(dim=1)
-            cells["rival"][rows], cells["rival_score"][rows] = word.short(), score
-        own = wanted(store, slice(None))
-        same = (self._rivals.texts[: len(BACKGROUND)] @ wanted.texts.T).amax(dim=1) >= _SAME_MEANING
-        possible = cells["has_feature"] & ((own[:, 0] > cells["rival_score"]) | same[cells["rival"].long()])
-
-        found, chances = [], []
-        for rows in store.batches(possible):
-            margins = (self._rivals(store, rows) - own[rows]).masked_fill_(same, -1)
-            wins = margins[:, : len(COMMON)].amax(dim=1) < 0
-            found.append(rows[wins])
-            chances.append(1 / (1 + (LOGIT_SCALE * margins[wins]).clamp_(min=-30).exp_().sum(dim=1)))
-        return torch.cat(found), torch.cat(chances)
+    @property
+    def scores(self) -> np.ndarray:
+        """Of each superpoint."""
+        return expit(self.odds - _EVEN_ODDS)
 
 
-def _extents(store: Store, rows: Tensor) -> tuple[np.ndarray, ...]:
-    """For each of some superpoints: how many voxels it has, their positions' sum, least and greatest."""
-    places = torch.full((len(store.cells),), -1, dtype=torch.int32, device=store.device)
-    places[rows] = torch.arange(len(rows), dtype=torch.int32, device=store.device)
-    places = places.index_select(0, store.voxels["superpoint"])
-    voxels = (places >= 0).nonzero()[:, 0]
-    owners, order = places.index_select(0, voxels).sort()
-    counts, positions = torch.bincount(owners, minlength=len(rows)), store.voxels.read("position", voxels[order])
-    reduced = (torch.segment_reduce(positions, kind, lengths=counts, unsafe=True) for kind in ("sum", "min", "max"))
-    return counts.cpu().numpy(), *(part.double().cpu().numpy() for part in reduced)
+@dataclass
+class Thing:
+    score: float
+    positions: np.ndarray
+    to_sensor: np.ndarray  # the mean direction to the cameras that saw it
+    centre: np.ndarray
 
 
-def _is_spill(match: Match, source: Match) -> bool:
+def find_things(found: Candidates, voxel_size: float, threshold: float, limit: int) -> list[Thing]:
+    """Best first."""
+    parts = _Parts(found, voxel_size)
+    # Features spill over a thing's outline, weakly. So each island is cut back to what is near its peak,
+    kept = parts.counts > 0
+    islands = parts.groups(kept)
+    peaks = parts.peaks(islands)
+    # and to where no other word leads the query by much more than it does there.
+    core = parts.counts * (found.odds > peaks - _CORE)
+    lags = np.bincount(islands, core * found.lags) / np.bincount(islands, core).clip(min=1)
+    kept &= (core > 0) | ((found.odds > peaks - _EXTENT) & (found.lags < lags[islands] + _LAG))
+    groups = parts.groups(kept)
+    core = parts.counts * (kept & (found.odds > parts.peaks(groups) - _CORE))
+    scores = np.bincount(groups, core * found.scores) / (np.bincount(groups, core) + _HALF_SCORE_VOXELS)
+
+    things: list[Thing] = []
+    group_of_voxel = groups[found.owners]
+    order = np.argsort(group_of_voxel, kind="stable")
+    starts = np.append(0, np.bincount(group_of_voxel, minlength=len(scores)).cumsum())
+    sources = np.empty((0, 6))  # of the groups so far: score, voxels, diagonal and centre
+    for group in np.argsort(-scores, kind="stable"):
+        if scores[group] < max(threshold, 1e-9, things[-1].score if len(things) == limit else 0):
+            break
+        members = found.only(order[starts[group] : starts[group + 1]])
+        centre = members.positions.mean(axis=0)
+        if not _is_spill(scores[group], len(members.owners), centre, sources):
+            diagonal = np.linalg.norm(np.ptp(members.positions, axis=0))
+            sources = np.vstack([sources, [scores[group], len(members.owners), diagonal, *centre]])
+            things += [thing for thing in _things_in(members, scores[group], voxel_size) if thing.score >= threshold]
+            things = sorted(things, key=lambda thing: -thing.score)[:limit]
+    return things
+
+
+def _things_in(group: Candidates, score: float, voxel_size: float) -> Iterator[Thing]:
+    """The best of them has the group's score, and the others less as they fit less."""
+    pieces, odds = split(group.positions, group.to_sensor.mean(axis=0), voxel_size), group.odds[group.owners]
+    members = [np.flatnonzero(pieces == piece) for piece in range(pieces.max() + 1)]
+    peaks = np.array([np.sort(odds[voxels])[-min(_PEAK_VOXELS, len(voxels))] for voxels in members])
+    for voxels, peak in zip(members, peaks, strict=True):
+        centre = _point_on(group.positions[voxels[odds[voxels] > peak - _CORE]], voxel_size)
+        lowered = score * expit(peak - _EVEN_ODDS) / expit(peaks.max() - _EVEN_ODDS)
+        yield Thing(float(lowered), group.positions[voxels], group.to_sensor[voxels].mean(axis=0), centre)
+
+
+class _Parts:
+    """The candidates' boxes, and which pairs of them are close."""
+
+    def __init__(self, found: Candidates, voxel_size: float) -> None:
+        keys, self._odds = found.keys, found.odds
+        self.counts = np.bincount(found.owners, minlength=len(keys))
+        low, high, sight = np.zeros((3, len(keys), 3))
+        present = np.flatnonzero(self.counts)
+        starts = (self.counts.cumsum() - self.counts)[present]
+        low[present], high[present] = (kind.reduceat(found.positions, starts) for kind in (np.minimum, np.maximum))
+        sight[present] = found.to_sensor[starts]
+
+        graph = Graph.from_table(find(keys, cube_steps(1, keys.device)[:13, None] + keys).T, len(keys))
+        a, b = graph.rows.numpy(), graph.columns.numpy()
+        gaps = ((low[b] - high[a]).clip(min=0) - (low[a] - high[b]).clip(min=0)) / voxel_size
+        near = np.abs(gaps).max(axis=1, initial=0) < _GAP
+        self._a, self._b, gaps = a[near], b[near], gaps[near, :2]
+        # A sensor sees between two things that stand side by side. A gap upwards or away from it proves nothing.
+        sight = sight[self._a, :2] / np.linalg.norm(sight[self._a, :2], axis=1, keepdims=True).clip(min=0.5)
+        self._touch = np.linalg.norm(gaps - sight * (gaps * sight).sum(axis=1, keepdims=True), axis=1) < _TOUCH
+
+    def groups(self, kept: np.ndarray) -> np.ndarray:
+        """A number for each superpoint. One that is not `kept` is alone."""
+        near = kept[self._a] & kept[self._b]
+        whole = self._connected(near & self._touch)
+        sizes = np.bincount(whole, self.counts)
+        ends = np.stack([whole[self._a], whole[self._b]])
+        small, large = np.where(sizes[ends[0]] < sizes[ends[1]], ends, ends[::-1])
+        # A fragment joins one neighbour only, or it would be a bridge between two things.
+        loose = np.flatnonzero(near & (_FRAGMENT * sizes[small] < sizes[large]))
+        joined = near & self._touch
+        joined[loose[np.unique(small[loose], return_index=True)[1]]] = True
+        return self._connected(joined)
+
+    def peaks(self, groups: np.ndarray) -> np.ndarray:
+        """For each superpoint, the greatest log odds in its group. A few stray voxels do not make a peak."""
+        peaks = np.full(len(groups), -np.inf)
+        np.maximum.at(peaks, groups, self._odds + np.log(self.counts.clip(min=1) / (self.counts + 2)))
+        return peaks[groups]
+
+    def _connected(self, edges: np.ndarray) -> np.ndarray:
+        graph = scipy.sparse.coo_matrix((edges[edges], (self._a[edges], self._b[edges])), (len(self.counts),) * 2)
+        return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+
+
+def _point_on(positions: np.ndarray, voxel_size: float) -> np.ndarray:
+    """The mean, unless it hangs in the air as that of an L does: then it moves to within a voxel of the thing."""
+    mean = positions.mean(axis=0)
+    offsets = positions - mean
+    nearest = offsets[np.einsum("ij,ij->i", offsets, offsets).argmin()]
+    return mean + nearest * (1 - voxel_size / max(float(np.linalg.norm(nearest)), voxel_size))
+
+
+def _is_spill(score: float, voxels: int, centre: np.ndarray, sources: np.ndarray) -> bool:
     """A patch is coarser than a thing's outline, so scraps of what lies behind the thing take its features."""
-    times = 4 if match.score < 0.7 * source.score else 10
-    smaller = match.score < source.score and times * match.voxels < source.voxels
-    return smaller and math.dist(match.center, source.center) < 1.2 * math.hypot(*source.size)
-
-
-def _connected_groups(keys: Tensor, low: np.ndarray, high: np.ndarray, gap: float) -> np.ndarray:
-    """A group number for each superpoint. Those of neighbouring cells are joined if their boxes nearly touch."""
-    graph = Graph.from_table(find(keys, cube_steps(1, keys.device)[:13, None] + keys).T, len(keys))
-    a, b = graph.rows.cpu().numpy(), graph.columns.cpu().numpy()
-    touch = np.ones(len(a), bool)
-    for lows, highs in zip(low.T, high.T, strict=True):
-        touch &= (lows[a] - highs[b] < gap) & (lows[b] - highs[a] < gap)
-    edges = scipy.sparse.coo_matrix((touch[touch], (a[touch], b[touch])), graph.shape)
-    return scipy.sparse.csgraph.connected_components(edges, directed=False)[1]
+    smaller = np.where(score < 0.7 * sources[:, 0], 4, 10) * voxels < sources[:, 1]
+    return bool((smaller & (np.linalg.norm(sources[:, 3:] - centre, axis=1) < 1.2 * sources[:, 2])).any())

@@ -7,10 +7,18 @@ vocabularies:
   outdoor: [road, sidewalk, grass, vegetation, building, fence, pole, traffic sign, traffic light, traffic cone,
             car, truck, bus, bicycle, motorcycle, person]
 
-# A voxel answers a query when it beats both vocabularies. Its score also weighs these other things it might be.
+# A query is scored against these everyday things and both vocabularies.
 background: [object, furniture, clutter, decoration, container, appliance, electronics, machine, tool, toy, food,
              fruit, bottle, cup, bowl, basket, vase, clock, laptop, cable, pipe, radiator, shoe, hat, blanket, poster,
-             dog, cat, bird, flower, rock, water, sky]
+             dog, cat, bird, flower, rock, water, sky, armchair, stool, bench, wardrobe, drawers, bookcase,
+             nightstand, desk, cushion, rug, carpet, mirror, blinds, fireplace, piano, crib, mattress, microwave,
+             dishwasher, stove, kettle, toaster, pan, plate, washing machine, bathtub, shower, towel, faucet, tiles,
+             soap, toilet paper, computer, keyboard, printer, telephone, television, speaker, whiteboard, paper,
+             folder, notice board, projector, fan, light switch, air vent, pillar, railing, elevator,
+             fire extinguisher, ladder, pallet, barrel, bucket, crate, cart, rack, forklift, suitcase, backpack,
+             umbrella, ball, guitar, statue, candle, doll, jacket, sign, tree, bush, hedge, soil, gravel, snow,
+             puddle, curb, gate, barrier, bridge, roof, street light, fire hydrant, mailbox, van, trailer, train,
+             boat, scooter, stroller, wheel, horse, cow]
 
 # A label scores as the best of its names. Only collective words and ambiguous ones are listed:
 # kinds of an ordinary thing ("armchair", "tiled floor") take points from its neighbours in a vocabulary.

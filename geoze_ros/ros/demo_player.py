@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import array
-
-import numpy as np
 from rclpy.node import Node
 from scipy.spatial.transform import Rotation
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 from tf2_ros import StaticTransformBroadcaster
 
 from geoze_ros.ros.main import run
-from geoze_ros.ros.messages import transform_message
+from geoze_ros.ros.messages import image_message, transform_message
 from geoze_ros.sensors.demo import demo_capture
 
 _FRAME = "demo_camera_optical_frame"
@@ -25,9 +22,9 @@ class DemoPlayer(Node):
         k = [camera.fx, 0.0, camera.cx, 0.0, camera.fy, camera.cy, 0.0, 0.0, 1.0]
         info = CameraInfo(width=camera.width, height=camera.height, distortion_model="plumb_bob", k=k)
         messages = {
-            "demo/color/image_raw": _image_message(image, "rgb8"),
+            "demo/color/image_raw": image_message(image, "rgb8", Header()),
             "demo/color/camera_info": info,
-            "demo/depth/image_raw": _image_message(depth, "32FC1"),
+            "demo/depth/image_raw": image_message(depth, "32FC1", Header()),
             "demo/depth/camera_info": info,
         }
         self._streams = [(self.create_publisher(type(each), topic, 2), each) for topic, each in messages.items()]
@@ -43,12 +40,6 @@ class DemoPlayer(Node):
         for publisher, message in self._streams:
             message.header = header
             publisher.publish(message)
-
-
-def _image_message(pixels: np.ndarray, encoding: str) -> Image:
-    message = Image(height=pixels.shape[0], width=pixels.shape[1], encoding=encoding, step=pixels[0].nbytes)
-    message.data = array.array("B", pixels.tobytes())  # any other type is checked byte by byte
-    return message
 
 
 def main() -> int:

@@ -1,9 +1,10 @@
-"""The node's slow work: loading the model, mapping, labelling, answering and saving. None of it runs in a callback."""
+"""The node's slow work: loading the model, mapping, labelling and saving. None of it runs in a callback."""
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,20 @@ from geoze_ros.encoders import Encoder
 from geoze_ros.encoders.clip import ClipEncoder
 from geoze_ros.errors import GeozeError
 from geoze_ros.live import LiveMapping
+from geoze_ros.query.colours import Legend
 from geoze_ros.query.lexicon import BACKGROUND
 from geoze_ros.query.vocabulary import parse_labels
 from geoze_ros.ros.map_folder import map_path
-from geoze_ros.ros.messages import labels_message, match_message
+from geoze_ros.ros.messages import labels_message
 from geoze_ros.ros.outputs import Outputs
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.capture import Capture
+from geoze_ros.sensors.frame import Frame
 from geoze_ros.sensors.poses import stamp_ns
 
 
 class Mapper:
-    """One thread calls `query` and `set_labels`, and another the rest. Images are encoded in `encoding`."""
+    """One thread changes the map; another reads it and calls `set_labels`. Images are encoded in `encoding`."""
 
     def __init__(self, settings: dict[str, Any], outputs: Outputs, encoding: Executor) -> None:
         self._settings, self._config = settings, Config.load(settings)
@@ -35,7 +38,8 @@ class Mapper:
         self._encoder: Encoder
         self.live: LiveMapping | None = None
         self._chosen_labels: Sequence[str] | None = None
-        self._header = Header()
+        self._legend, self.header = Legend(), Header()
+        self._newest: tuple[Capture, Frame] | None = None
         # Keeps a cloud from being published after the labels of a newer vocabulary.
         self._lock = threading.Lock()
         self._has_features = self._is_unsaved = self.is_loaded = self.has_gaps = False
@@ -43,7 +47,7 @@ class Mapper:
 
     @property
     def frame(self) -> str:
-        return str(self._header.frame_id)
+        return str(self.header.frame_id)
 
     def start(self) -> None:
         """Load the model, and the map to resume if there is one."""
@@ -64,7 +68,7 @@ class Mapper:
             self.begin(config)
 
     def reset(self) -> None:
-        scene = self._scene()
+        scene = self.scene()
         self._chosen_labels = [str(label) for label in scene.vocabulary]
         self.begin(scene.config)
 
@@ -84,8 +88,8 @@ class Mapper:
         path = map_path(self._config.map_folder, name)
         if path.exists() and not overwrite:
             raise GeozeError(f"{path} exists: choose another name, or set `overwrite`")
-        self._scene().refine()
-        self._scene().save(path)
+        self.scene().refine()
+        self.scene().save(path)
         return path
 
     def autosave(self) -> None:
@@ -95,38 +99,48 @@ class Mapper:
 
     def observe(self, capture: Capture) -> None:
         if self.live is not None:
-            cleared = self.live.scene.cleared
-            self.live.observe(capture.frame())
+            cleared, frame = self.live.scene.cleared, capture.frame()
+            self.live.observe(frame)
+            self._newest = capture, frame
+            self._outputs.note_frame()
             self.has_gaps |= self._has_features and self.live.scene.cleared > cleared
-            self._header = Header(frame_id=self.frame, stamp=capture.ranges.message.header.stamp)
+            self.header = Header(frame_id=self.frame, stamp=capture.ranges.message.header.stamp)
             self.frames, self.stamp_ns, self._is_unsaved = self.frames + 1, stamp_ns(capture.ranges.message), True
 
     def fuse_features(self) -> None:
         if self.live is not None and self.live.has_features_waiting:
             self.live.fuse_features()
-            self._outputs.has_news = self._has_features = self._is_unsaved = True
+            self._has_features = self._is_unsaved = True
+            self._outputs.note_map()
             self.keyframes, self.has_gaps = self.keyframes + 1, False
 
     def close_gaps(self) -> None:
         """After clearing, when no keyframe has brought a refinement with it."""
-        self.has_gaps, self._outputs.has_news = False, True
-        self._scene().refine()
+        self.has_gaps = False
+        self.scene().refine()
+        self._outputs.note_map()
 
     def shed_load(self) -> None:
-        cap = self._scene().shed_load()
+        cap = self.scene().shed_load()
         raise GeozeError(
             f"out of GPU memory, so the map now keeps within {cap} voxels: lower `max_voxels` or free some"
         )
 
-    def publish(self) -> None:
-        with self._lock:
-            self._outputs.publish(self._scene(), self._header)
+    def due_output(self) -> Callable[[], None] | None:
+        """The work of publishing a topic that is due."""
+        outputs = self._outputs
+        if self.live is None:
+            return None
+        if outputs.cloud.is_due():
+            return self._publish_cloud
+        for feed, publish in ((outputs.scan, outputs.publish_scan), (outputs.overlay, outputs.publish_overlay)):
+            if self._newest and self._has_features and feed.is_due():
+                return functools.partial(publish, self.live.scene, *self._newest)
+        return None
 
-    def query(self, text: str) -> dict[str, Any]:
-        header = self._header
-        if not self._has_features:
-            raise GeozeError("the map is empty: the node's log says what it is waiting for")
-        return {"header": header, "matches": [match_message(match) for match in self._scene().query(text)]}
+    def _publish_cloud(self) -> None:
+        with self._lock:
+            self._outputs.publish_cloud(self.scene(), self.header)
 
     def set_labels(self, labels: Sequence[str]) -> None:
         vocabulary = parse_labels(labels)
@@ -135,11 +149,17 @@ class Mapper:
         with self._lock:
             if self.live is not None:
                 self.live.scene.set_labels(labels)
-                self._outputs.is_outdated = self._outputs.has_news = self._has_features
+            if self._has_features:
+                self._outputs.note_map(is_another=True)
             self._chosen_labels = labels
-            self._outputs.labels.publish(labels_message(vocabulary))
+            self._announce(self.live.scene.legend if self.live else self._legend.changed_to(vocabulary))
 
-    def _scene(self) -> Scene:
+    def filled_scene(self) -> Scene:
+        if not self._has_features:
+            raise GeozeError("the map is empty: the node's log says what it is waiting for")
+        return self.scene()
+
+    def scene(self) -> Scene:
         if self.live is None:
             raise GeozeError("there is no map yet: the node's log says what it is waiting for")
         return self.live.scene
@@ -148,8 +168,14 @@ class Mapper:
         if self._config.map_name and self._has_features:  # the next autosave would replace the only copy
             self.save(f"{self._config.map_name.removesuffix('.geoze')[:90]}.previous", overwrite=True)
         with self._lock:
+            scene.legend = self._legend if self._legend.colours else scene.legend
             scene.set_labels(self._chosen_labels or [str(label) for label in scene.vocabulary])
-            self.live, self._header = LiveMapping(scene, self._encoding), Header(frame_id=scene.config.fixed_frame)
-            self._outputs.has_news = self._has_features = len(scene) > 0
-            self._outputs.is_outdated = True
-            self._outputs.labels.publish(labels_message(scene.vocabulary))
+            self.live, self.header = LiveMapping(scene, self._encoding), Header(frame_id=scene.config.fixed_frame)
+            self._has_features, self._newest = len(scene) > 0, None
+            self._outputs.note_map(is_another=True)
+            self._outputs.cloud.has_news = self._has_features
+            self._announce(scene.legend)
+
+    def _announce(self, legend: Legend) -> None:
+        self._legend = legend
+        self._outputs.labels.publish(labels_message(legend))

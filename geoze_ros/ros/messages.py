@@ -2,36 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import array
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import Point, TransformStamped, Vector3
-from sensor_msgs.msg import PointCloud2, PointField
+from geometry_msgs.msg import Point, Pose, Quaternion, TransformStamped, Vector3
+from nav_msgs.msg import MapMetaData, OccupancyGrid
+from sensor_msgs.msg import Image, PointCloud2, PointField
 from sensor_msgs_py import point_cloud2
 from std_msgs.msg import ColorRGBA, Header
 
 from geoze_ros import cloud, msg
-from geoze_ros.query.colours import label_colours
-from geoze_ros.query.vocabulary import Label
-
-# PCL and RViz expect `rgb` to be a float that holds three bytes, and `label` to be uint32.
-_FIELDS = [
-    PointField(
-        name=name, offset=4 * index, datatype=PointField.UINT32 if name == "label" else PointField.FLOAT32, count=1
-    )
-    for index, name in enumerate(("x", "y", "z", "rgb", "label", "confidence"))
-]
+from geoze_ros.query.colours import Legend, heat_colours, packed_rgb
 
 
 def cloud_message(labelled: cloud.LabelledCloud, header: Header) -> PointCloud2:
-    if len(labelled) == 0:  # create_cloud cannot take an empty array
-        return PointCloud2(header=header, height=1, fields=_FIELDS, point_step=4 * len(_FIELDS))
-    points = np.empty(len(labelled), point_cloud2.dtype_from_fields(_FIELDS))
-    points["x"], points["y"], points["z"] = labelled.positions.T
-    points["rgb"] = (labelled.palette @ np.array([1 << 16, 1 << 8, 1], np.uint32)).view(np.float32)[labelled.labels]
-    points["label"], points["confidence"] = labelled.labels, labelled.confidences
-    message = point_cloud2.create_cloud(header, _FIELDS, points)
+    rgb = packed_rgb(labelled.palette)[labelled.labels]
+    return _points_message(header, labelled.positions, rgb=rgb, label=labelled.labels, confidence=labelled.confidences)
+
+
+def heat_message(positions: np.ndarray, scores: np.ndarray, header: Header) -> PointCloud2:
+    return _points_message(header, positions, rgb=packed_rgb(heat_colours(scores)), score=scores)
+
+
+def _points_message(header: Header, positions: np.ndarray, **columns: np.ndarray) -> PointCloud2:
+    columns = dict(zip("xyz", positions.T, strict=True)) | columns
+    # PCL expects `label` to be uint32.
+    fields = [
+        PointField(
+            name=name, offset=4 * i, datatype=PointField.UINT32 if name == "label" else PointField.FLOAT32, count=1
+        )
+        for i, name in enumerate(columns)
+    ]
+    if len(positions) == 0:  # create_cloud cannot take an empty array
+        return PointCloud2(header=header, height=1, fields=fields, point_step=4 * len(fields))
+    points = np.empty(len(positions), point_cloud2.dtype_from_fields(fields))
+    for name, values in columns.items():
+        points[name] = values
+    message = point_cloud2.create_cloud(header, fields, points)
     message.is_dense = True
+    return message
+
+
+def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
+    height, width = pixels.shape[:2]
+    message = Image(header=header, height=height, width=width, encoding=encoding, step=pixels[0].nbytes)
+    message.data = array.array("B", pixels.tobytes())  # any other type is checked byte by byte
+    return message
+
+
+def grid_message(grid: cloud.Grid, header: Header) -> OccupancyGrid:
+    height, width = grid.cells.shape
+    origin = Pose(position=filled(Point, grid.origin))
+    info = MapMetaData(
+        map_load_time=header.stamp, resolution=grid.resolution, width=width, height=height, origin=origin
+    )
+    message = OccupancyGrid(header=header, info=info)
+    message.data = array.array("b", grid.cells.tobytes())
     return message
 
 
@@ -43,12 +71,42 @@ def transform_message(header: Header, child: str, values: Sequence[float]) -> Tr
     return message
 
 
-def labels_message(vocabulary: Sequence[Label]) -> msg.LabelSet:
-    names = [label.name for label in vocabulary]
-    colours = [ColorRGBA(r=r, g=g, b=b, a=1.0) for r, g, b in (label_colours(names) / 255).tolist()]
-    return msg.LabelSet(names=names, colors=colours)
+def labels_message(legend: Legend) -> msg.LabelSet:
+    return msg.LabelSet(names=legend.names, colors=[colour_message(colour) for colour in legend.colours.values()])
+
+
+def colour_message(rgb: Iterable[int]) -> ColorRGBA:
+    r, g, b = (int(value) / 255 for value in rgb)
+    return ColorRGBA(r=r, g=g, b=b, a=1.0)
 
 
 def match_message(match: cloud.Match) -> msg.Match:
-    center, size = (dict(zip("xyz", values, strict=True)) for values in (match.center, match.size))
-    return msg.Match(score=match.score, center=Point(**center), size=Vector3(**size), voxels=match.voxels)
+    return msg.Match(
+        score=match.score,
+        center=filled(Point, match.center),
+        size=filled(Vector3, match.size),
+        voxels=match.voxels,
+        box_pose=pose_message(match.box.pose),
+        box_size=filled(Vector3, match.box.size),
+        has_goal=match.goal is not None,
+        goal=pose_message(match.goal) if match.goal else Pose(),
+    )
+
+
+def point_labels_message(labels: cloud.PointLabels) -> msg.PointLabels:
+    return msg.PointLabels(
+        observed=bool(labels.names), label=labels.label, names=labels.names, confidences=labels.confidences
+    )
+
+
+def pose_message(pose: cloud.Pose) -> Pose:
+    return Pose(position=filled(Point, pose.position), orientation=filled(Quaternion, pose.orientation))
+
+
+def filled(kind: type, values: Iterable[float]) -> Any:
+    """A Point, Vector3 or Quaternion."""
+    return kind(**dict(zip("xyzw", map(float, values), strict=False)))
+
+
+def coordinates(point: Point) -> tuple[float, float, float]:
+    return point.x, point.y, point.z

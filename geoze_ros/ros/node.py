@@ -1,4 +1,4 @@
-"""The `geoze` node: decides what its mapping thread does next."""
+"""The `geoze` node: decides what its threads do next."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from geometry_msgs.msg import PointStamped
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
+from std_msgs.msg import String
 
 from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError, describe
 from geoze_ros.query.vocabulary import read_vocabulary
+from geoze_ros.ros.answers import Answers
 from geoze_ros.ros.diagnostics import Diagnostics
 from geoze_ros.ros.map_folder import map_path
 from geoze_ros.ros.mapper import Mapper
@@ -20,6 +23,7 @@ from geoze_ros.ros.outputs import Outputs
 from geoze_ros.ros.parameters import take_settings
 from geoze_ros.ros.sensors import SensorWatch
 from geoze_ros.ros.services import serve
+from geoze_ros.ros.views import Views
 from geoze_ros.ros.workers import start_workers
 from geoze_ros.sensors.poses import still_sensor_note
 
@@ -31,12 +35,24 @@ class GeozeNode(Node):
         super().__init__("geoze", automatically_declare_parameters_from_overrides=True)
         settings = take_settings(self)
         config = _checked(settings)
-        self._workers = self._mapping, encoding, answering = start_workers()
-        self._outputs = Outputs(self)
-        self._mapper = Mapper(settings, self._outputs, encoding)
+        self._workers = self._mapping, encoding, self._answering = start_workers()
+        outputs = Outputs(self)
+        self._mapper = Mapper(settings, outputs, encoding)
         self._diagnostics = Diagnostics(self, self._mapper)
         self._sensors = SensorWatch(self, settings, self._diagnostics.report)
-        serve(self, self._mapper, self._mapping, answering)
+        self._views = views = Views(self._mapper, outputs, config.grid_labels, self.get_logger().info)
+        answers = Answers(self._mapper, self._sensors.transforms, views.show)
+        serve(self, self._mapper, answers, views, self._mapping, self._answering)
+        # Only the newest of each counts, so that a flood of them builds no backlog.
+        self._wishes: dict[str, Callable[[], None]] = {}
+        self.create_subscription(String, "~/query/text", self._on(lambda text: views.stand(text.data)), 1)
+        self.create_subscription(
+            PointStamped,
+            "clicked_point",
+            self._on(lambda click: views.click(answers.in_map(click.header.frame_id, click.point))),
+            1,
+        )
+        self._view_job = self._answering.submit(lambda: None)
 
         self._next_frame = self._next_tidy = time.monotonic()
         self._next_save = time.monotonic() + config.autosave_period
@@ -45,6 +61,7 @@ class GeozeNode(Node):
         self._start(self._load, vital=True)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
         self.create_timer(_TICK, self._feed_mapper, clock=steady)
+        self.create_timer(2 * _TICK, self._feed_views, clock=steady)
         self.create_timer(_DISCOVERY_PERIOD, self._sensors.look, clock=steady)
         self.create_timer(_DIAGNOSTICS_PERIOD, self._diagnostics.publish, clock=steady)
 
@@ -76,8 +93,8 @@ class GeozeNode(Node):
             self._recover(error)
         elif sensors.inputs and sensors.transforms.fixed_frame != mapper.frame:
             self._begin_map()
-        elif self._outputs.is_due():
-            self._start(mapper.publish)
+        elif publish := mapper.due_output():
+            self._start(publish)
         elif mapper.live and mapper.live.has_features_waiting:
             self._next_tidy = now + _TIDY_PERIOD
             self._start(mapper.fuse_features)
@@ -90,6 +107,21 @@ class GeozeNode(Node):
         elif sensors.inputs and now >= self._next_frame and (capture := sensors.inputs.next_capture()):
             self._next_frame = max(self._next_frame + 1 / sensors.config.max_rate, now - _TICK)
             self._start(mapper.observe, capture)
+
+    def _on(self, work: Callable[[Any], None]) -> Callable[[Any], None]:
+        return lambda message: self._wishes.update({type(message).__name__: lambda: work(message)})
+
+    def _feed_views(self) -> None:
+        """One job at a time, so that a service call waits behind one at most."""
+        if not self._view_job.done():
+            return
+        if error := self._view_job.exception():
+            self._diagnostics.report(FrameError("request", describe(error)))
+            self._view_job = self._answering.submit(lambda: None)
+        elif self._wishes:
+            self._view_job = self._answering.submit(self._wishes.pop(next(iter(self._wishes))))
+        elif feeds := self._views.due():
+            self._view_job = self._answering.submit(self._views.publish, feeds)
 
     def _recover(self, error: BaseException) -> None:
         if self._job_is_vital:

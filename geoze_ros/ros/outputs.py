@@ -1,53 +1,82 @@
-"""Publishes the labelled map, when someone is listening and there is news."""
+"""The node's topics."""
 
 from __future__ import annotations
 
-import time
+import dataclasses
 
 import numpy as np
+from nav_msgs.msg import OccupancyGrid
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import PointCloud2
+from sensor_msgs.msg import Image, PointCloud2
 from std_msgs.msg import Header
 from tf2_ros import StaticTransformBroadcaster
+from visualization_msgs.msg import MarkerArray
 
-from geoze_ros.msg import LabelSet
-from geoze_ros.ros.messages import cloud_message, transform_message
+from geoze_ros.export.overlay import draw_overlay
+from geoze_ros.msg import LabelSet, Matches
+from geoze_ros.ros.feed import LATCHED, Feed
+from geoze_ros.ros.messages import cloud_message, image_message, transform_message
 from geoze_ros.scene import Scene
+from geoze_ros.sensors.capture import Capture
+from geoze_ros.sensors.frame import Frame
+from geoze_ros.sensors.poses import in_frame
 
-_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-# A large map is published less often, so that it takes at most this share of the time.
-_TIME_SHARE = 0.1
 # Within this many metres of a frame's origin, float32 holds a millimetre.
 _FLOAT_REACH = 16384
 
 
 class Outputs:
     def __init__(self, node: Node) -> None:
-        self._node, self._clouds = node, node.create_publisher(PointCloud2, "~/cloud", _LATCHED)
-        self.labels = node.create_publisher(LabelSet, "~/labels", _LATCHED)
+        self.labels = node.create_publisher(LabelSet, "~/labels", LATCHED)
+        self.cloud = Feed(node, PointCloud2, "~/cloud")
+        self.scan = Feed(node, PointCloud2, "~/scan", latched=False)
+        self.overlay = Feed(node, Image, "~/overlay", latched=False)
+        self.grid = Feed(node, OccupancyGrid, "~/grid")
+        self.heat = Feed(node, PointCloud2, "~/query/cloud")
+        self.matches = Feed(node, Matches, "~/query/matches")
+        self.markers = Feed(node, MarkerArray, "~/markers")
+        self.of_query = self.heat, self.matches, self.markers
         self._broadcaster = StaticTransformBroadcaster(node)
         self._anchors: set[str] = set()
-        self.has_news = False
-        self.is_outdated = False  # the latched cloud is of another map or vocabulary, so it goes even to nobody
-        self._next, self._has_published = 0.0, False
 
-    def is_due(self) -> bool:
-        wanted = self.has_news and self._clouds.get_subscription_count() > 0
-        return (wanted or (self.is_outdated and self._has_published)) and time.monotonic() >= self._next
+    def note_frame(self) -> None:
+        self.scan.has_news = self.overlay.has_news = True
 
-    def publish(self, scene: Scene, header: Header) -> None:
-        start, self.has_news, self.is_outdated, self._has_published = time.monotonic(), False, False, True
-        cloud = scene.label()
-        steps = np.round(cloud.positions[:1].sum(axis=0) / (2 * _FLOAT_REACH)).astype(int)
-        if steps.any():  # as in a UTM frame; RViz reads no float64
-            cloud.positions -= (offset := 2.0 * _FLOAT_REACH * steps)
-            anchor = "_".join([header.frame_id, "offset", *map(str, steps)])
-            if anchor not in self._anchors:
-                self._anchors.add(anchor)
-                self._broadcaster.sendTransform(
-                    transform_message(header, anchor, (*offset.tolist(), 0.0, 0.0, 0.0, 1.0))
-                )
-            header = Header(frame_id=anchor, stamp=header.stamp)
-        self._clouds.publish(cloud_message(cloud, header))
-        self._next = start + max(scene.config.publish_period, (time.monotonic() - start) / _TIME_SHARE)
+    def note_map(self, is_another: bool = False) -> None:
+        self.note_frame()
+        for feed in (self.cloud, self.grid, *self.of_query):
+            feed.has_news = True
+            if is_another:
+                feed.outdate()
+
+    def publish_cloud(self, scene: Scene, header: Header) -> None:
+        with self.cloud.building(scene.config.publish_period):
+            cloud = scene.label()
+            header, offset = self.anchored(header, cloud.positions)
+            if offset.any():
+                cloud.positions -= offset
+            self.cloud.publish(cloud_message(cloud, header))
+
+    def publish_scan(self, scene: Scene, capture: Capture, frame: Frame) -> None:
+        with self.scan.building(0):
+            cloud = scene.label_frame(frame)
+            cloud = dataclasses.replace(cloud, positions=in_frame(cloud.positions, frame.pose))
+            header = Header(frame_id=capture.ranges.frame, stamp=capture.ranges.message.header.stamp)
+            self.scan.publish(cloud_message(cloud, header))
+
+    def publish_overlay(self, scene: Scene, capture: Capture, frame: Frame) -> None:
+        with self.overlay.building(scene.config.publish_period):
+            picture = draw_overlay(frame.views, scene.label_frame(frame))
+            self.overlay.publish(image_message(picture, "rgb8", capture.colours[0].message.header))
+
+    def anchored(self, header: Header, positions: np.ndarray) -> tuple[Header, np.ndarray]:
+        """A frame near the positions, and its origin. RViz reads no float64, which a UTM frame would need."""
+        steps = np.round(positions[:1].sum(axis=0) / (2 * _FLOAT_REACH)).astype(int)
+        offset = 2.0 * _FLOAT_REACH * steps
+        if not steps.any():
+            return header, offset
+        anchor = "_".join([header.frame_id, "offset", *map(str, steps)])
+        if anchor not in self._anchors:
+            self._anchors.add(anchor)
+            self._broadcaster.sendTransform(transform_message(header, anchor, (*offset.tolist(), 0.0, 0.0, 0.0, 1.0)))
+        return Header(frame_id=anchor, stamp=header.stamp), offset

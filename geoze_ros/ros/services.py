@@ -12,11 +12,13 @@ from rclpy.node import Node
 from std_srvs.srv import Trigger
 
 from geoze_ros.errors import describe
+from geoze_ros.ros.answers import Answers
 from geoze_ros.ros.mapper import Mapper
-from geoze_ros.srv import LoadMap, Query, SaveMap, SetLabels
+from geoze_ros.ros.views import Views
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
 
 
-def serve(node: Node, mapper: Mapper, mapping: Executor, answering: Executor) -> None:
+def serve(node: Node, mapper: Mapper, answers: Answers, views: Views, mapping: Executor, answering: Executor) -> None:
     group, wake = ReentrantCallbackGroup(), node.create_guard_condition(lambda: None)
 
     def offer(kind: type, name: str, worker: Executor, work: Callable[[Any], dict[str, Any] | None]) -> None:
@@ -40,7 +42,9 @@ def serve(node: Node, mapper: Mapper, mapping: Executor, answering: Executor) ->
 
         node.create_service(kind, f"~/{name}", answer, callback_group=group)
 
-    offer(Query, "query", answering, lambda request: mapper.query(request.text))
+    offer(Query, "query", answering, answers.query)
+    offer(LabelPoints, "label_points", answering, answers.label_points)
+    offer(SetLabels, "set_grid_labels", answering, lambda request: views.set_grid_words(request.labels))
     offer(SetLabels, "set_labels", answering, lambda request: mapper.set_labels(request.labels))
     offer(SaveMap, "save_map", mapping, lambda request: {"message": str(mapper.save(request.name, request.overwrite))})
     offer(LoadMap, "load_map", mapping, lambda request: mapper.open(request.name))

@@ -15,7 +15,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.time import Time
 from std_msgs.msg import Header
 
-from geoze_ros.errors import FrameError, one_line
+from geoze_ros.errors import FrameError, GeozeError, one_line
 from geoze_ros.ros.messages import transform_message
 from geoze_ros.sensors import poses
 
@@ -76,9 +76,8 @@ class Transforms:
                 f"no transform to {frame}: publish /tf and /tf_static, "
                 "or set `fixed_frame` to that frame if the sensor stands still",
             )
-        tf, odometry = (functools.partial(_lookup, buffer) for buffer in (self._buffer, self._odometry))
         try:
-            pose = poses.pose_through(tf, odometry, self._odometry_link, self.fixed_frame, frame, stamp)
+            pose = self._pose(frame, stamp)
         except tf2_ros.TransformException as error:
             self._failing_since = min(self._failing_since, time.monotonic())
             if time.monotonic() - self._failing_since > _PATIENCE:
@@ -90,6 +89,20 @@ class Transforms:
             ) from None
         self._failing_since = np.inf
         return pose
+
+    def locate(self, frame: str, stamp: int) -> np.ndarray:
+        """For a request, from any thread. Unlike a sensor's, its failure says nothing about the buffer."""
+        try:
+            return self._pose(frame, stamp)
+        except tf2_ros.TransformException as error:
+            raise GeozeError(
+                f"no transform from {frame[:100]!r} to {self.fixed_frame}: "
+                f"name a frame that TF knows, or none for the map's ({one_line(error)})"
+            ) from None
+
+    def _pose(self, frame: str, stamp: int) -> np.ndarray:
+        tf, odometry = (functools.partial(_lookup, buffer) for buffer in (self._buffer, self._odometry))
+        return poses.pose_through(tf, odometry, self._odometry_link, self.fixed_frame, frame, stamp)
 
     def forget(self) -> None:
         """Drop all but the static transforms: tf2 refuses data older than what it holds."""

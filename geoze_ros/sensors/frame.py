@@ -16,7 +16,7 @@ _DEPTH_POINTS = 40_000
 _TOO_FAR = 1e4
 
 
-def _checked_pose(pose: np.ndarray) -> np.ndarray:
+def checked_pose(pose: np.ndarray) -> np.ndarray:
     pose = np.asarray(pose, dtype=np.float64)
     rigid = pose.shape == (4, 4) and np.isfinite(pose).all()
     if not rigid or not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2):
@@ -34,7 +34,7 @@ class View:
     name: str = "camera"
 
     def __post_init__(self) -> None:
-        self.pose = _checked_pose(self.pose)
+        self.pose = checked_pose(self.pose)
         expected = (self.camera.height, self.camera.width, 3)
         if self.image.shape != expected or self.image.dtype != np.uint8:
             raise FrameError(
@@ -52,7 +52,7 @@ class Frame:
     stamp: float | None = None
 
     def __post_init__(self) -> None:
-        self.pose = _checked_pose(self.pose)
+        self.pose = checked_pose(self.pose)
         self.points = np.require(self.points, np.float32, ["C", "W"])
         if self.points.ndim != 2 or self.points.shape[1] != 3:
             raise FrameError("cloud", f"points have shape {self.points.shape}: give them as (N, 3)")

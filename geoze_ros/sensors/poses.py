@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+
+from geoze_ros.errors import GeozeError
 
 Lookup = Callable[[str, str, int], np.ndarray]  # target frame, source frame, nanoseconds
 
@@ -43,6 +45,24 @@ def pose_matrix(values: tuple[float, ...] | np.ndarray) -> np.ndarray:
     pose[:3, 3] = values[:3]
     pose[:3, :3] = Rotation.from_quat(values[3:]).as_matrix()
     return pose
+
+
+def in_frame(positions: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """Positions as the frame that has this pose sees them."""
+    return (positions - pose[:3, 3]) @ pose[:3, :3]
+
+
+def upright_pose(position: np.ndarray, yaw: float) -> np.ndarray:
+    pose = np.eye(4)
+    pose[:2, :2], pose[:3, 3] = [[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]], position
+    return pose
+
+
+def typed_pose(values: Sequence[float]) -> np.ndarray:
+    """From x, y, z and either a yaw in degrees or a quaternion (x, y, z, w)."""
+    if len(values) not in (4, 7) or not np.isfinite(values).all() or (len(values) == 7 and not any(values[3:])):
+        raise GeozeError(f"{list(values)} is no pose: give x y z and a yaw in degrees, or x y z qx qy qz qw")
+    return pose_matrix(tuple(values)) if len(values) == 7 else upright_pose(np.array(values[:3]), np.radians(values[3]))
 
 
 def ancestry(frame: str, parents: Mapping[str, str]) -> list[str]:

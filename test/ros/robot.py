@@ -15,7 +15,7 @@ from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import TransformStamped
 from geoze_ros.msg import LabelSet
-from geoze_ros.srv import LoadMap, Query, SaveMap, SetLabels
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
 from nav_msgs.msg import Odometry
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from scipy.spatial.transform import Rotation
@@ -46,6 +46,7 @@ class Robot:
             LabelSet, "/geoze/labels", lambda message: setattr(self, "labels", message), LATCHED
         )
         services = {Query: "query", SetLabels: "set_labels", SaveMap: "save_map", LoadMap: "load_map", Trigger: "reset"}
+        services[LabelPoints] = "label_points"
         self._clients = {kind: self.node.create_client(kind, f"/geoze/{name}") for kind, name in services.items()}
         self.offsets = {}
         self.node.create_subscription(
@@ -95,18 +96,30 @@ class Robot:
             assert time.monotonic() < deadline, f"timed out; the node said:\n{self.log}"
             rclpy.spin_once(self.node, timeout_sec=0.05)
 
-    def call(self, service, **request):
-        self.wait(self._clients[service].service_is_ready)
-        future = self._clients[service].call_async(service.Request(**request))
+    def call(self, service, at=None, **request):
+        client = self.node.create_client(service, f"/geoze/{at}") if at else self._clients[service]
+        self.wait(client.service_is_ready)
+        future = client.call_async(service.Request(**request))
         self.wait(future.done)
         return future.result()
 
     def watch_cloud(self):
         self.node.create_subscription(PointCloud2, "/geoze/cloud", lambda message: setattr(self, "cloud", message), 1)
 
-    def points(self):
-        kinds = {PointField.FLOAT32: "<f4", PointField.UINT32: "<u4"}
-        return np.frombuffer(self.cloud.data, [(field.name, kinds[field.datatype]) for field in self.cloud.fields])
+    def points(self, cloud=None):
+        kinds, cloud = {PointField.FLOAT32: "<f4", PointField.UINT32: "<u4"}, cloud or self.cloud
+        return np.frombuffer(cloud.data, [(field.name, kinds[field.datatype]) for field in cloud.fields])
+
+    def listen(self, kind, name, qos=1):
+        """The list that a topic's messages will be added to."""
+        heard = []
+        self.node.create_subscription(kind, f"/geoze/{name}", heard.append, qos)
+        return heard
+
+    def say(self, topic, message):
+        publisher = self.node.create_publisher(type(message), topic, 1)
+        self.wait(publisher.get_subscription_count)
+        publisher.publish(message)
 
     def send_mounts(self):
         lidar = np.eye(4)

@@ -1,15 +1,26 @@
 """Run by test_node.py inside the built workspace."""
 
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
 import rclpy
-from geoze_ros.srv import LoadMap, Query, SaveMap, SetLabels
+import yaml
+from geometry_msgs.msg import Point, PointStamped
+from geoze_ros.msg import Matches
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
+from nav_msgs.msg import OccupancyGrid
+from sensor_msgs.msg import Image, PointCloud2
+from std_msgs.msg import Header, String
 from std_srvs.srv import Trigger
+from visualization_msgs.msg import MarkerArray
 from world import MOTORCYCLE, shifted
 
-from ros.robot import BASE, Robot
+from geoze_ros.ros.messages import coordinates, filled, image_message
+from ros.robot import BASE, LATCHED, Robot
+from ros.workspace import ROOT
 
 IN_ODOM = BASE[:3, :3] @ MOTORCYCLE + BASE[:3, 3]
 LABELS = "floor, motorcycle, wall, shelves, box"
@@ -86,6 +97,106 @@ def test_lidar_gets_outdoor_settings_and_a_late_subscriber_gets_the_map(robot):
     robot.wait(lambda: robot.labels)
     assert "road" in robot.labels.names and "voxels of 0.2 m" in robot.log
     check_motorcycle(robot, IN_ODOM, label=robot.labels.names.index("motorcycle"))
+
+
+def test_answers_for_a_robot(robot):
+    robot.launch(labels=LABELS, grid_labels="motorcycle")
+    assert robot.call(LabelPoints, points=[Point()]).labels[0].label == "unobserved"
+    robot.send_mounts()
+    robot.add_colour(), robot.add_depth(), robot.add_info()
+    robot.wait(lambda: robot.call(Query, text="motorcycle").matches)
+
+    answer = robot.call(Query, text="motorcycle", frame_id="base_link", limit=1, without=["shelves"])
+    (match,) = answer.matches
+    assert answer.header.frame_id == "base_link" and np.linalg.norm(coordinates(match.center) - MOTORCYCLE) < 0.4
+    assert match.has_goal and match.goal.position.x < MOTORCYCLE[0] - 0.5 and match.goal.orientation.w > 0.9
+    assert 1.1 < match.box_size.x < 2.3 and abs(match.box_pose.orientation.z) > 0.5  # it stands across the view
+    assert not robot.call(Query, text="motorcycle", region_max=Point(x=1.0, y=1.0, z=1.0)).matches
+    example = image_message(robot.image[100:450, 100:700], "rgb8", Header())
+    assert np.linalg.norm(coordinates(robot.call(Query, image=example).matches[0].center) - IN_ODOM) < 0.5
+    refusals = {
+        "no words": {"text": ""},
+        "not English": {"text": "オートバイ"},
+        "shorten": {"text": "motorcycle " * 999},
+        "'nowhere'": {"text": "motorcycle", "frame_id": "nowhere"},
+        "both": {"text": "motorcycle", "image": example},
+    }
+    for cause, request in refusals.items():
+        answer = robot.call(Query, **request)
+        assert not answer.success and cause in answer.message
+    assert "nothing in the map matches 'giraffe'" in robot.call(Query, text="giraffe").message
+
+    points = [filled(Point, MOTORCYCLE), Point(x=1.0, z=3.0)]
+    here, nowhere = robot.call(LabelPoints, header=Header(frame_id="base_link"), points=points, count=2).labels
+    assert here.label == "motorcycle" and len(here.names) == 2 and here.confidences[0] > here.confidences[1]
+    assert (nowhere.observed, nowhere.label) == (False, "unobserved")
+    assert not robot.call(LabelPoints, header=Header(frame_id="nowhere"), points=points).success
+
+    scans, grids = robot.listen(PointCloud2, "scan"), robot.listen(OccupancyGrid, "grid", LATCHED)
+    robot.wait(lambda: len(scans) > 2 and grids)
+    scan = robot.points(scans[-1])
+    in_base = np.stack([scan[axis] for axis in "xyz"], axis=1) @ robot.mount[:3, :3].T + robot.mount[:3, 3]
+    assert scans[-1].header.frame_id == "optical" and len(scan) > 15_000
+    assert (scan["label"][np.linalg.norm(in_base - MOTORCYCLE, axis=1) < 0.25] == 1).mean() > 0.9
+
+    def at_motorcycle():
+        info = grids[-1].info
+        assert len(grids[-1].data) == info.width * info.height and grids[-1].header.frame_id == "odom"
+        x, y, _ = ((IN_ODOM - coordinates(info.origin.position)) / info.resolution).astype(int)
+        return max(grids[-1].data[y * info.width + x - 1 :][:3])
+
+    assert at_motorcycle() == 100 and set(grids[-1].data) == {-1, 0, 100}
+    assert robot.call(SetLabels, at="set_grid_labels", labels=["giraffe"]).success
+    robot.wait(lambda: at_motorcycle() == -1)
+
+    client = subprocess.Popen([sys.executable, ROOT / "examples/find_goal.py", "motorcycle"], stdout=subprocess.PIPE)
+    robot.wait(lambda: client.poll() is not None)
+    frame, _, x, _, y, _, yaw = client.stdout.read().split()
+    bearing = np.arctan2(IN_ODOM[1] - float(y), IN_ODOM[0] - float(x))
+    assert frame == b"odom:" and abs(bearing - float(yaw)) < 0.4
+
+
+def test_what_rviz_shows(robot):
+    robot.launch(labels=LABELS)
+    robot.send_mounts()
+    robot.add_colour(), robot.add_depth(), robot.add_info()
+    robot.wait(lambda: robot.call(Query, text="giraffe").success)
+    robot.streams.clear()  # whatever follows comes to late subscribers
+
+    kinds = {"PointCloud2": PointCloud2, "MarkerArray": MarkerArray, "Image": Image, "Map": OccupancyGrid}
+    heard = {}
+    for display in yaml.safe_load((ROOT / "rviz/scene.rviz").read_text())["Visualization Manager"]["Displays"][1:]:
+        name = display["Topic"]["Value"].removeprefix("/geoze/")
+        qos = LATCHED if display["Topic"]["Durability Policy"] == "Transient Local" else 1
+        heard[name] = robot.listen(kinds[display["Class"].split("/")[1]], name, qos)
+    robot.wait(lambda: all(heard.values()))
+    later = robot.listen(PointCloud2, "cloud")
+    robot.wait(lambda: later)
+    assert (heard["overlay"][-1].height, heard["overlay"][-1].width) == robot.depth.shape
+
+    def markers(group):
+        return [marker for marker in heard["markers"][-1].markers if marker.ns == group]
+
+    colours = dict(zip(robot.labels.names, robot.labels.colors, strict=True))
+    assert len(markers("legend")) > 3 and all(each.color == colours[each.text] for each in markers("legend"))
+
+    standing = robot.listen(Matches, "query/matches", LATCHED)
+    robot.say("/geoze/query/text", String(data="Motorcycle"))
+    robot.wait(lambda: markers("boxes") and heard["query/cloud"][-1].width and standing and standing[-1].matches)
+    assert markers("names")[0].text.startswith("motorcycle 0.") and len(markers("boxes")[0].points) == 24
+    assert np.linalg.norm(coordinates(markers("boxes")[0].pose.position) - IN_ODOM) < 0.5
+    heat = robot.points(heard["query/cloud"][-1])
+    assert np.linalg.norm([np.median(heat[axis][heat["score"] > 0.5]) for axis in "xyz"] - IN_ODOM) < 0.4
+
+    robot.say("/clicked_point", PointStamped(header=Header(frame_id="map"), point=filled(Point, MOTORCYCLE)))
+    robot.wait(lambda: markers("clicked"))
+    assert markers("clicked")[1].text.startswith("motorcycle")
+
+    robot.base = shifted(6, 0, 0) @ BASE  # the standing query follows the map
+    robot.add_colour(), robot.add_depth(), robot.add_info()
+    robot.wait(lambda: sum(match.voxels > 200 for match in standing[-1].matches) == 2)
+    robot.say("/geoze/query/text", String(data="мотоцикл"))
+    robot.wait(lambda: "not English" in standing[-1].message and not markers("boxes"))
 
 
 def test_demo(robot):

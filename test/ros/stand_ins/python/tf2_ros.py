@@ -8,6 +8,7 @@ from tf2_msgs.msg import TFMessage
 
 from geoze_ros.bag.transforms import TransformTree
 from geoze_ros.errors import FrameError
+from geoze_ros.sensors.poses import stamp_ns
 
 LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
@@ -22,7 +23,7 @@ class Buffer:
         self.clear()
 
     def clear(self):
-        self._tree = TransformTree()
+        self._tree, self._newest = TransformTree(), {}
         for transform in self._statics:
             self._tree.add(transform, static=True)
 
@@ -31,6 +32,8 @@ class Buffer:
             self._tree.add(transform, static)
             if static:
                 self._statics.append(transform)
+            else:
+                self._newest[transform.child_frame_id] = stamp_ns(transform)
 
     def set_transform(self, transform, authority):
         self.receive(TFMessage(transforms=[transform]), static=False)
@@ -43,7 +46,7 @@ class Buffer:
 
     def lookup_transform(self, target, source, time):
         try:
-            pose = self._tree.pose(target, source, time.nanoseconds)
+            pose = self._tree.pose(target, source, time.nanoseconds or min(self._newest.values(), default=0))
         except FrameError:
             raise TransformException("not in the buffer") from None
         result = TransformStamped()

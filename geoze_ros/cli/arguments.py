@@ -1,0 +1,132 @@
+"""The subcommands and their arguments. Each is run by `run_NAME` in the module that it names."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+Parser = argparse.ArgumentParser
+Command = Callable[..., Parser]  # from its name, module and purpose, and the groups of arguments that it takes
+
+
+def parser() -> Parser:
+    top = Parser(prog="geoze", description="Open-vocabulary 3D maps from RGB-D or LiDAR and cameras.")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, module: str, purpose: str, *groups: Callable[[Parser], None]) -> Parser:
+        added = commands.add_parser(name, help=purpose, description=purpose)
+        added.set_defaults(module=module)
+        for group in groups:
+            group(added)
+        return added
+
+    for add in (_add_mapping, _add_asking, _add_scoring):
+        add(command)
+    return top
+
+
+def _add_mapping(command: Command) -> None:
+    results = _output("DIR", "for cloud.ply, map.geoze and preview.png")
+    command("demo", "mapping", "map the built-in scene and find the motorcycle in it", _presets, _labels, results)
+    command("map", "mapping", "map a bag", _bag, _presets, _labels, results)
+    inspect = command("inspect", "mapping", "say what `map` would make of a bag", _bag, _presets)
+    inspect.add_argument(
+        "--picture",
+        type=Path,
+        default=Path("geoze_projection.png"),
+        metavar="FILE",
+        help="for the points drawn on an image (%(default)s)",
+    )
+
+
+def _add_asking(command: Command) -> None:
+    query = command(
+        "query", "asking", "find a thing in a map", _map, _json("[{score, center, size, voxels, box, goal}]")
+    )
+    query.add_argument("text", help='what to find, in English, such as "red chair"')
+    query.add_argument("--image", action="store_true", help="the text is the path of a picture that the thing fills")
+    query.add_argument("--without", default="", metavar="a,b", help="what is more like one of these is no answer")
+    query.add_argument("--region", type=float, nargs=6, metavar="M", help="search between two corners: x y z x y z")
+    query.add_argument("--limit", type=int, default=100, metavar="N", help="the most answers (%(default)s)")
+    query.add_argument(
+        "--frame",
+        type=float,
+        nargs="+",
+        metavar="X",
+        help="answer in the frame that has this pose in the map: x y z and a yaw in degrees, or x y z qx qy qz qw",
+    )
+
+    label = command(
+        "label", "asking", "say what is at some points", _map, _labels, _json("[{label, names, confidences}]")
+    )
+    label.add_argument("point", type=float, nargs="+", help="x y z of each")
+    label.add_argument("--count", type=int, default=3, metavar="N", help="labels for each point (%(default)s)")
+
+    grid = command(
+        "grid", "asking", "write a keepout mask for Nav2", _map, _output("FILE.yaml", "a .pgm goes beside it")
+    )
+    grid.add_argument("words", help="what to mark, such as grass,puddle")
+
+    export = command("export", "asking", "write the labelled cloud", _map, _labels, _output("FILE", ".ply or .pcd"))
+    export.add_argument("--camera-colours", action="store_true", help="instead of the labels' colours")
+
+    view = command("view", "asking", "look at a map and search it, in a browser on this machine", _map, _labels)
+    view.add_argument("--port", type=int, default=8080, help="or the next that is free (%(default)s)")
+
+
+def _add_scoring(command: Command) -> None:
+    evaluate = command(
+        "eval", "scoring", "score a labelled cloud against labelled points", _json("{iou, miou, accuracy}")
+    )
+    evaluate.add_argument("cloud", type=Path, help="a PLY file with x, y, z and label")
+    evaluate.add_argument(
+        "truth", type=Path, help="another, or an .npz file with xyz and label; negative labels are skipped"
+    )
+    evaluate.add_argument("--labels", metavar="FILE|a,b,c", help="the labels' names (default: those in the cloud)")
+    evaluate.add_argument(
+        "--reach", type=float, default=0.25, metavar="M", help="farther from the cloud is wrong (0.25)"
+    )
+    evaluate.add_argument("--min-points", type=int, default=100, metavar="N", help="smaller classes are left out (100)")
+
+
+def _settings(command: Parser) -> None:
+    command.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting; repeatable"
+    )
+
+
+def _presets(command: Parser) -> None:
+    _settings(command)
+    command.add_argument("--config", action="append", default=[], metavar="PRESET|FILE", help="settings; repeatable")
+
+
+def _labels(command: Parser) -> None:
+    command.add_argument("--labels", metavar="FILE|a,b,c", help="the vocabulary (default: the map's, or by the sensor)")
+    command.add_argument("--no-refine", action="store_true", help="label the fused features as they are")
+
+
+def _bag(command: Parser) -> None:
+    command.add_argument("bag", type=Path, help="a rosbag2 folder, or an .mcap, .db3 or .bag file")
+    for flag, kind in (("rgb", "colour image"), ("depth", "depth image"), ("cloud", "PointCloud2")):
+        command.add_argument(f"--{flag}", metavar="TOPICS", help=f"{kind} topics, comma-separated (default: find them)")
+
+
+def _map(command: Parser) -> None:
+    _settings(command)
+    command.add_argument("map", type=Path, help="a map.geoze file, or its folder")
+
+
+def _output(kind: str, meaning: str) -> Callable[[Parser], None]:
+    def add(command: Parser) -> None:
+        command.add_argument("--out", type=Path, required=True, metavar=kind, help=meaning)
+        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+
+    return add
+
+
+def _json(shape: str) -> Callable[[Parser], None]:
+    def add(command: Parser) -> None:
+        command.add_argument("--json", action="store_true", help=f"print {shape}")
+
+    return add

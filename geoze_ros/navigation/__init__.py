@@ -1,0 +1,1 @@
+"""What a planner needs of the map: grids of chosen words, and places to stand."""

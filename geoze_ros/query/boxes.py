@@ -1,0 +1,34 @@
+"""Upright boxes around points."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from geoze_ros.cloud import Box, Pose
+from geoze_ros.sensors.poses import upright_pose
+
+_YAWS = np.radians(np.arange(-45, 45, 2.5))
+_AXES = np.stack([np.cos(_YAWS), np.sin(_YAWS), -np.sin(_YAWS), np.cos(_YAWS)]).reshape(2, 2, -1)
+_SAMPLE = 256
+
+
+def upright_box(positions: np.ndarray, voxel_size: float, to_frame: np.ndarray) -> Box:
+    """Around voxels of the map. `to_frame` takes the map's frame to the one to give it in."""
+    mean = positions.mean(axis=0)
+    offsets = positions - mean
+    yaw = _yaw(offsets[:: len(offsets) // _SAMPLE + 1, :2])
+    axes = upright_pose(mean, yaw)[:3, :3]
+    local = axes.T @ offsets.T
+    low, high = local.min(axis=1), local.max(axis=1)
+    size = high - low + voxel_size
+    if size[1] > size[0]:
+        yaw, size = yaw - np.copysign(np.pi / 2, yaw - 1e-9), size[[1, 0, 2]]
+    return Box(Pose.of(to_frame @ upright_pose(mean + axes @ (low + high) / 2, yaw)), tuple(size.tolist()))
+
+
+def _yaw(xy: np.ndarray) -> float:
+    """That of the box whose sides the points lie nearest to. The smallest box would lie across an L, as of a car."""
+    along = np.einsum("nd,ady->any", xy, _AXES)
+    low, high = along.min(axis=1, keepdims=True), along.max(axis=1, keepdims=True)
+    inset = np.minimum(along - low, high - along).min(axis=0).mean(axis=0)
+    return float(_YAWS[(inset + 1e-9 * np.abs(_YAWS)).argmin()])

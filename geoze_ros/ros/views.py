@@ -1,0 +1,102 @@
+"""Topics that take a search to build, in the answering thread: the standing query, the markers and the grid."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from geoze_ros.cloud import Answer
+from geoze_ros.errors import GeozeError
+from geoze_ros.msg import Matches
+from geoze_ros.query.request import Request, english_words
+from geoze_ros.ros.answers import nothing_matches
+from geoze_ros.ros.feed import Feed
+from geoze_ros.ros.mapper import Mapper
+from geoze_ros.ros.markers import Drawing
+from geoze_ros.ros.messages import grid_message, heat_message, match_message
+from geoze_ros.ros.outputs import Outputs
+from geoze_ros.scene import Scene
+
+
+class Views:
+    def __init__(self, mapper: Mapper, outputs: Outputs, grid_words: str, log: Callable[[str], None]) -> None:
+        self._mapper, self._outputs, self._log = mapper, outputs, log
+        self._grid_words = english_words(grid_words)
+        self._standing: Request | None = None
+        self._last_called: Request | None = None
+        self._refusal = ""
+        self._spot: np.ndarray | None = None
+
+    def stand(self, text: str) -> None:
+        """Empty text ends the standing query."""
+        self._standing, self._last_called, self._refusal = None, None, ""
+        try:
+            self._standing = Request(text) if text.strip() else None
+        except GeozeError as error:
+            self._refusal = str(error)
+            raise
+        finally:
+            for feed in self._outputs.of_query:
+                feed.has_news = True
+                feed.outdate()
+
+    def show(self, request: Request) -> None:
+        """A service's query is drawn while there is no standing one."""
+        self._last_called = request
+        if self._standing is None:
+            self._outputs.heat.has_news = self._outputs.markers.has_news = True
+
+    def click(self, position: np.ndarray) -> None:
+        x, y, z = position
+        self._log(f"At ({x:.2f}, {y:.2f}, {z:.2f}): {_describe(self._mapper.scene(), position)}")
+        self._spot, self._outputs.markers.has_news = position, True
+
+    def set_grid_words(self, words: Sequence[str]) -> None:
+        self._grid_words = english_words(words)
+        self._outputs.grid.has_news = True
+        self._outputs.grid.outdate()
+
+    def due(self) -> list[Feed]:
+        outputs = self._outputs
+        return [feed for feed in (outputs.grid, *outputs.of_query) if self._mapper.live and feed.is_due()]
+
+    def publish(self, feeds: list[Feed]) -> None:
+        scene, outputs = self._mapper.scene(), self._outputs
+        period = scene.config.publish_period
+        if outputs.grid in feeds:
+            with outputs.grid.building(period):
+                outputs.grid.publish(grid_message(scene.grid(self._grid_words), self._mapper.header))
+        if feeds := [feed for feed in feeds if feed is not outputs.grid]:
+            with contextlib.ExitStack() as stack:
+                for feed in feeds:
+                    stack.enter_context(feed.building(period))
+                self._publish_query(scene, feeds)
+
+    def _publish_query(self, scene: Scene, feeds: list[Feed]) -> None:
+        outputs, header = self._outputs, self._mapper.header
+        request = self._standing or (self._last_called if feeds != [outputs.matches] else None)
+        answer = scene.search(request) if request else Answer([], np.empty((0, 3)), np.empty(0))
+        if outputs.matches in feeds:
+            message = Matches(header=header, message=self._refusal)
+            if self._standing:
+                message.text, message.matches = self._standing.name, [match_message(each) for each in answer.matches]
+                message.message = "" if answer.matches else nothing_matches(self._standing)
+            outputs.matches.publish(message)
+        if outputs.heat in feeds:
+            near, offset = outputs.anchored(header, answer.positions)
+            outputs.heat.publish(heat_message(answer.positions - offset, answer.scores, near))
+        if outputs.markers in feeds:
+            cloud = scene.label()
+            drawing = Drawing(*outputs.anchored(header, cloud.positions), scene.store.voxel_size)
+            drawing.legend(cloud)
+            drawing.matches(request.name if request else "", answer.matches)
+            if self._spot is not None:
+                drawing.spot(self._spot, _describe(scene, self._spot))
+            outputs.markers.publish(drawing.message())
+
+
+def _describe(scene: Scene, position: np.ndarray) -> str:
+    (labels,) = scene.label_points(position, count=1)
+    return f"{labels.label} {labels.confidences[0]:.2f}" if labels.names else labels.label
