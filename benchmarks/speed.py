@@ -1,6 +1,7 @@
 """The table of docs/speed.md: speed.py DATA"""
 
 import argparse
+import functools
 import itertools
 import os
 import statistics
@@ -117,11 +118,11 @@ def large_map(data, encoder, unit):
         "an object": "chair lamp pillow sofa towel television sink",
         "a surface": "walls floors ceilings",
     }.items():
-        print_row(
-            f"Query 1M voxels for {kind}",
-            in_units(seconds(scene.query, [f"white {w}" for w in words.split()]), unit),
-            "0.1 U",
-        )
+        for colour, limit in (("grey", 1), ("white", 100)):
+            texts = [f"{colour} {word}" for word in words.split()]
+            cost = in_units(seconds(functools.partial(scene.query, limit=limit), texts), unit)
+            count = statistics.median(len(scene.query(text, limit=limit)) for text in texts)
+            print_row(f"Query 1M voxels for {kind}: {count:.0f} of at most {limit} answers", cost, "0.1 U")
 
     # Each new frame overlaps an old room, half a metre to its side.
     before, times = scene.label().labels, []

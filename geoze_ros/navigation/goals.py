@@ -55,7 +55,7 @@ def goal_for(thing: Thing, around: Surroundings, config: Config) -> np.ndarray |
 
 def _on_clear_ground(thing: Thing, around: Surroundings, config: Config) -> np.ndarray | None:
     size, z = max(_RESOLUTION, around.voxel_size), around.positions[:, 2]
-    xy = np.floor(around.positions[:, :2].T / size).astype(int)
+    xy = np.floor(around.positions[:, :2].T / size).astype(int, order="C")
     corner = xy.min(axis=1)
     shape = tuple(xy.max(axis=1) - corner + 1)
     columns = (xy[0] - corner[0]) * shape[1] + xy[1] - corner[1]
@@ -88,7 +88,7 @@ def _on_clear_ground(thing: Thing, around: Surroundings, config: Config) -> np.n
     in_the_way = (z > thing.centre[2]) & (np.abs(height - config.robot_height) < 0.3 + step)
     screens = cv2.dilate(image_of(in_the_way), np.ones((2, 2))) * (distance > 3 * size)
     target = (thing.centre[:2] / size - corner).clip(0, np.subtract(shape, 1))
-    for tried in np.array_split(costs.argsort(), range(16, len(costs), 512)):
+    for tried in np.array_split(costs.argsort(), range(4, len(costs), 256)):
         lines = np.linspace(spots[tried] + 0.5, target, max(shape)).astype(int)
         if len(clear := tried[~screens[lines[..., 0], lines[..., 1]].any(axis=0)]):
             return places[clear[0]]

@@ -8,7 +8,7 @@ from geoze_ros.cloud import Box, Pose
 from geoze_ros.sensors.poses import upright_pose
 
 _YAWS = np.radians(np.arange(-45, 45, 2.5))
-_AXES = np.stack([np.cos(_YAWS), np.sin(_YAWS), -np.sin(_YAWS), np.cos(_YAWS)]).reshape(2, 2, -1)
+_AXES = np.stack([np.cos(_YAWS), np.sin(_YAWS), -np.sin(_YAWS), np.cos(_YAWS)]).reshape(2, 2, -1).transpose(0, 2, 1)
 _SAMPLE = 256
 
 
@@ -28,7 +28,7 @@ def upright_box(positions: np.ndarray, voxel_size: float, to_frame: np.ndarray) 
 
 def _yaw(xy: np.ndarray) -> float:
     """That of the box whose sides the points lie nearest to. The smallest box would lie across an L, as of a car."""
-    along = np.einsum("nd,ady->any", xy, _AXES)
-    low, high = along.min(axis=1, keepdims=True), along.max(axis=1, keepdims=True)
-    inset = np.minimum(along - low, high - along).min(axis=0).mean(axis=0)
+    along = _AXES @ xy.T
+    low, high = along.min(axis=2, keepdims=True), along.max(axis=2, keepdims=True)
+    inset = np.minimum(*np.minimum(along - low, high - along)).mean(axis=1)
     return float(_YAWS[(inset + 1e-9 * np.abs(_YAWS)).argmin()])

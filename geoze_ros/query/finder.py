@@ -40,7 +40,7 @@ class Finder:
             self.background.update(store)
             found = Candidates.of(store, *self._fitting(store, wanted, unwanted))
         if request.region is not None:
-            found = found.only(request.contains(found.positions))
+            found = found.only(np.flatnonzero(request.contains(found.positions)))
         if len(found.owners) == 0:
             return found, []
         return found, find_things(found, store.voxel_size, self._config.query_threshold, limit or request.limit)

@@ -14,7 +14,7 @@ from torch import Tensor
 from geoze_ros.mapping.keys import cube_steps, find
 from geoze_ros.mapping.store import Store
 from geoze_ros.query.splitting import split
-from geoze_ros.refine.graph import Graph
+from geoze_ros.refine.graph import Graph, gather
 
 # Log odds against the background: what a superpoint needs to be looked at, and what scores one half.
 LEAST_ODDS, _EVEN_ODDS = 2.0, 3.35
@@ -58,9 +58,11 @@ class Candidates:
         return cls(keys.cpu(), odds.numpy(), lags.numpy(), owners.numpy(), store.positions(voxels), to_sensor)
 
     def only(self, voxels: np.ndarray) -> Candidates:
-        return replace(
-            self, owners=self.owners[voxels], positions=self.positions[voxels], to_sensor=self.to_sensor[voxels]
+        """Some of the voxels, by their numbers. Column by column, as NumPy reduces long rows far faster."""
+        positions, to_sensor = (
+            np.asfortranarray(each.take(voxels, axis=0)) for each in (self.positions, self.to_sensor)
         )
+        return replace(self, owners=self.owners[voxels], positions=positions, to_sensor=to_sensor)
 
     @property
     def scores(self) -> np.ndarray:
@@ -117,7 +119,8 @@ def _things_in(group: Candidates, score: float, voxel_size: float) -> Iterator[T
     for voxels, peak in zip(members, peaks, strict=True):
         centre = _point_on(group.positions[voxels[odds[voxels] > peak - _CORE]], voxel_size)
         lowered = score * expit(peak - _EVEN_ODDS) / expit(peaks.max() - _EVEN_ODDS)
-        yield Thing(float(lowered), group.positions[voxels], group.to_sensor[voxels].mean(axis=0), centre)
+        piece = group.only(voxels) if len(members) > 1 else group
+        yield Thing(float(lowered), piece.positions, piece.to_sensor.mean(axis=0), centre)
 
 
 class _Parts:
@@ -126,33 +129,33 @@ class _Parts:
     def __init__(self, found: Candidates, voxel_size: float) -> None:
         keys, self._odds = found.keys, found.odds
         self.counts = np.bincount(found.owners, minlength=len(keys))
-        low, high, sight = np.zeros((3, len(keys), 3))
-        present = np.flatnonzero(self.counts)
-        starts = (self.counts.cumsum() - self.counts)[present]
-        low[present], high[present] = (kind.reduceat(found.positions, starts) for kind in (np.minimum, np.maximum))
-        sight[present] = found.to_sensor[starts]
+        points = torch.from_numpy((found.positions - found.positions[0]) / voxel_size).float().contiguous()
+        lengths = torch.from_numpy(self.counts)
+        low, high = (torch.segment_reduce(points, kind, lengths=lengths, unsafe=True) for kind in ("min", "max"))
+        sight = torch.from_numpy(found.to_sensor[self.counts.cumsum() - 1, :2])
+        sight = sight / sight.norm(dim=1, keepdim=True).clamp(min=0.5)
 
         graph = Graph.from_table(find(keys, cube_steps(1, keys.device)[:13, None] + keys).T, len(keys))
-        a, b = graph.rows.numpy(), graph.columns.numpy()
-        gaps = ((low[b] - high[a]).clip(min=0) - (low[a] - high[b]).clip(min=0)) / voxel_size
-        near = np.abs(gaps).max(axis=1, initial=0) < _GAP
-        self._a, self._b, gaps = a[near], b[near], gaps[near, :2]
+        a, b = graph.rows, graph.columns
+        x, y, z = (gather(low, b) - gather(high, a)).clamp_(min=0) - (gather(low, a) - gather(high, b)).clamp_(min=0)
+        near = ((x.abs() < _GAP) & (y.abs() < _GAP) & (z.abs() < _GAP)).numpy()
         # A sensor sees between two things that stand side by side. A gap upwards or away from it proves nothing.
-        sight = sight[self._a, :2] / np.linalg.norm(sight[self._a, :2], axis=1, keepdims=True).clip(min=0.5)
-        self._touch = np.linalg.norm(gaps - sight * (gaps * sight).sum(axis=1, keepdims=True), axis=1) < _TOUCH
+        to_x, to_y = gather(sight, a)
+        along = x * to_x + y * to_y
+        touch = torch.hypot(x - along * to_x, y - along * to_y) < _TOUCH
+        self._a, self._b, self._touch = (each.numpy()[near] for each in (a, b, touch))
 
     def groups(self, kept: np.ndarray) -> np.ndarray:
         """A number for each superpoint. One that is not `kept` is alone."""
         near = kept[self._a] & kept[self._b]
-        whole = self._connected(near & self._touch)
-        sizes = np.bincount(whole, self.counts)
-        ends = np.stack([whole[self._a], whole[self._b]])
+        joined, apart = near & self._touch, near & ~self._touch
+        whole = _components(self._a[joined], self._b[joined], len(kept))
+        sizes, ends = np.bincount(whole, self.counts), np.stack([whole[self._a[apart]], whole[self._b[apart]]])
         small, large = np.where(sizes[ends[0]] < sizes[ends[1]], ends, ends[::-1])
         # A fragment joins one neighbour only, or it would be a bridge between two things.
-        loose = np.flatnonzero(near & (_FRAGMENT * sizes[small] < sizes[large]))
-        joined = near & self._touch
-        joined[loose[np.unique(small[loose], return_index=True)[1]]] = True
-        return self._connected(joined)
+        loose = np.flatnonzero(_FRAGMENT * sizes[small] < sizes[large])
+        loose = loose[np.unique(small[loose], return_index=True)[1]]
+        return _components(small[loose], large[loose], len(sizes))[whole]
 
     def peaks(self, groups: np.ndarray) -> np.ndarray:
         """For each superpoint, the greatest log odds in its group. A few stray voxels do not make a peak."""
@@ -160,9 +163,10 @@ class _Parts:
         np.maximum.at(peaks, groups, self._odds + np.log(self.counts.clip(min=1) / (self.counts + 2)))
         return peaks[groups]
 
-    def _connected(self, edges: np.ndarray) -> np.ndarray:
-        graph = scipy.sparse.coo_matrix((edges[edges], (self._a[edges], self._b[edges])), (len(self.counts),) * 2)
-        return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+
+def _components(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
+    graph = scipy.sparse.coo_matrix((np.ones(len(a)), (a, b)), (count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def _point_on(positions: np.ndarray, voxel_size: float) -> np.ndarray:

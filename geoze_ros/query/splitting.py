@@ -22,7 +22,7 @@ def split(positions: np.ndarray, to_sensor: np.ndarray, voxel_size: float) -> np
     """For each voxel, the number of its thing. `to_sensor` is their mean direction to the cameras."""
     z, whole = positions[:, 2], np.zeros(len(positions), int)
     low, high = np.sort(z)[[len(z) // 50, -1 - len(z) // 50]]
-    x, y = np.floor(positions[:, :2].T / voxel_size).astype(int)
+    x, y = np.floor(positions[:, :2].T / voxel_size).astype(int, order="C")
     x, y = x - x.min(), y - y.min()
     shape = x.max() + 1, y.max() + 1
     if high - low < _LEAST_HEIGHT * voxel_size or shape[0] * shape[1] > _MOST_COLUMNS:
