@@ -9,6 +9,8 @@ find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
+  msg/FeatureGrid.msg
+  msg/Keyframe.msg
   msg/LabelSet.msg
   msg/Match.msg
   msg/Matches.msg
@@ -30,7 +32,7 @@ install(DIRECTORY ${PROJECT_NAME}/ DESTINATION ${python_dir}/${PROJECT_NAME}
 )
 install(DIRECTORY config/ DESTINATION ${python_dir}/${PROJECT_NAME}/presets)
 
-install(PROGRAMS scripts/geoze_node scripts/demo_player DESTINATION lib/${PROJECT_NAME})
+install(PROGRAMS scripts/geoze_node scripts/encoder_node scripts/demo_player DESTINATION lib/${PROJECT_NAME})
 install(PROGRAMS scripts/geoze DESTINATION bin)
 install(DIRECTORY config examples launch rviz DESTINATION share/${PROJECT_NAME})
 

@@ -1,6 +1,8 @@
 """The tables of docs/accuracy.md: accuracy.py DATA [--picture FILE]"""
 
 import argparse
+import sys
+import time
 import zlib
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from scipy.spatial import KDTree
 
 from geoze_ros import Config, Recording, Scene
 from geoze_ros.device import choose_device
-from geoze_ros.encoders.clip import ClipEncoder
+from geoze_ros.encoders import make_encoder
 from geoze_ros.evaluation import LabelledPoints, predicted_labels, read_labelled_points
 from geoze_ros.export.preview import draw_panels, tinted
 
@@ -36,17 +38,21 @@ VARIANTS = {
 }
 
 
-class RememberingEncoder(ClipEncoder):
+class RememberingEncoder:
     """Encodes an image once for all the variants that share an encoder."""
 
     def __init__(self, config):
-        super().__init__(config, choose_device(config.device))
-        self._grids = {}
+        self._encoder, self._grids, self.seconds = make_encoder(config), {}, []
+
+    def __getattr__(self, name):
+        return getattr(self._encoder, name)
 
     def encode_image(self, image, size):
         key = zlib.crc32(np.ascontiguousarray(image)), size
         if key not in self._grids:
-            self._grids[key] = super().encode_image(image, size)
+            start = time.perf_counter()
+            self._grids[key] = self._encoder.encode_image(image, size)
+            self.seconds.append(time.perf_counter() - start)
         return self._grids[key]
 
 
@@ -79,7 +85,7 @@ class Judge:
 def mapped(folder, variant, encoders, frames=slice(None)):
     recording = Recording(folder / "bag")
     config = Config.load(recording.rig.preset, variant, {"labels": str(folder / "labels.txt")})
-    kind = config.model, config.precision, config.tiles, config.guide
+    kind = config.encoder, config.model, config.precision, config.tiles, config.guide
     if kind not in encoders:
         encoders[kind] = RememberingEncoder(config)
     scene = Scene(config, encoders[kind])
@@ -118,6 +124,27 @@ def print_agreement(folder, encoders):
         print(f"{folder.name}, refine {refine}: even and odd frames agree on {100 * agree.mean():.1f}% of voxels")
 
 
+def print_merging(folder, encoders):
+    for variant in ({"keyframe_novelty": 0}, {}):
+        whole, merged, second = (mapped(folder, variant, encoders, slice(*ends)) for ends in ((50,), (25,), (25, 50)))
+        merged.merge(second)
+        merged.refine()
+        whole, merged = whole.label(), merged.label()
+        distances, nearest = KDTree(merged.positions).query(whole.positions)
+        agree = (whole.labels == merged.labels[nearest]) & (distances < Config.voxel_size)
+        print(
+            f"{folder.name}, {variant}: the merged halves agree with the whole on {100 * agree.mean():.1f}% of voxels"
+        )
+
+
+def print_encoder(folder, settings):
+    """Of docs/encoders.md."""
+    judge, encoders = Judge(folder, BLOCKS[folder.name]), {}
+    scenes = [mapped(folder, settings | {"refine": refine}, encoders) for refine in (False, True)]
+    raw, refined = (judge.ious(scene.label())[0].mean() for scene in scenes)
+    print(f"{settings}: raw {raw:.1f}, refined {refined:.1f}, {np.median(scenes[0].encoder.seconds):.2f} s an image")
+
+
 def draw_before_and_after(folder, encoders, path):
     raw, refined = (mapped(folder, {"refine": refine}, encoders) for refine in (False, True))
     before, after = raw.label(), refined.label()
@@ -132,9 +159,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of evaluation recordings")
     parser.add_argument("--picture", type=Path, help="also draw `street` before and after refinement")
+    parser.add_argument("--encoder", nargs="+", metavar="NAME=VALUE", help="only score these settings on `rooms`")
     options, encoders = parser.parse_args(), {}
     print(f"PyTorch {torch.__version__} on {choose_device('auto')}\n")
+    if options.encoder:
+        sys.exit(print_encoder(options.data / "rooms", dict(pair.split("=", 1) for pair in options.encoder)))
     print_ablation(options.data, encoders)
+    print_merging(options.data / "kitchen", encoders)
     print_agreement(options.data / "kitchen", encoders)
     if options.picture:
         draw_before_and_after(options.data / "street", encoders, options.picture)

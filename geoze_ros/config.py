@@ -57,8 +57,15 @@ class Config:
         10.0, "That share falls to nothing by the time its camera's last encoded image is this old.", "s", (0, 3600)
     )
 
-    model: str = _setting("ViT-B-16-quickgelu", "open_clip architecture.")
-    pretrained: str = _setting("openai", "open_clip weights: a tag or a file.")
+    encoder: str = _setting("clip", "`clip`, `conceptfusion`, `lseg`, `openseg`, or one that a package has registered.")
+    model: str = _setting("ViT-B-16-quickgelu", "An open_clip architecture, hub id or folder.")
+    pretrained: str = _setting("openai", "That architecture's weights: a tag or a file.")
+    checkpoint: str = _setting("", "LSeg's `.ckpt` file, or the folder of OpenSeg's SavedModel.")
+    segmenter: str = _setting(
+        "", "ConceptFusion's masks: a SAM model's hub id or folder. Empty: regions of like colour."
+    )
+    remote_encoder: bool = _setting(False, "The node sends its keyframes to an encoder node.")
+    encoder_timeout: float = _setting(5.0, "How long it waits for their features.", "s", (0.1, 3600))
     image_size: int = _setting(256, "Short side of the image as the encoder sees it.", "px", (64, 1344))
     tiles: bool = _setting(False, "Also encode overlapping tiles of the model's own size. About three times the work.")
     guide: str = _setting("", "A timm ViT, such as DINOv2, whose patch similarities smooth the features. Empty: none.")

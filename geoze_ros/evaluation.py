@@ -1,24 +1,24 @@
-"""Scores of a labelled cloud against labelled points."""
+"""Scores of labelled clouds against labelled points."""
 
 from __future__ import annotations
 
-import re
-import zipfile
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyData, PlyParseError
 from scipy.spatial import KDTree
 
-from geoze_ros.errors import GeozeError, one_line
+from geoze_ros.errors import GeozeError
+from geoze_ros.points.reading import read_points
 
 
 @dataclass
 class LabelledPoints:
     xyz: np.ndarray
     labels: np.ndarray
-    names: dict[int, str] = field(default_factory=dict)
+    names: dict[int, str] | None = None
 
 
 @dataclass
@@ -31,45 +31,42 @@ class Evaluation:
 
 
 def read_labelled_points(path: Path) -> LabelledPoints:
-    """From a PLY file with x, y, z and label, or an .npz file with `xyz` and `label`."""
-    if not path.is_file():
-        raise GeozeError(f"{path} does not exist: give a PLY or .npz file of labelled points")
-    names = {}
-    try:
-        if path.suffix.lower() == ".npz":
-            with np.load(path) as arrays:
-                xyz, labels = arrays["xyz"], arrays["label"]
-        else:
-            ply = PlyData.read(path)
-            xyz, labels = np.stack([ply["vertex"][axis] for axis in "xyz"], axis=1), ply["vertex"]["label"]
-            names = {
-                int(found[1]): found[2] for line in ply.comments if (found := re.fullmatch(r"label (\d+) (.+)", line))
-            }
-        if xyz.shape != (labels.size, 3) or not np.isfinite(xyz).all() or (labels % 1 != 0).any():
-            raise ValueError("each point needs three finite coordinates and a whole-numbered label")
-    except (PlyParseError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+    points = read_points(path)
+    if points.labels is None:
         raise GeozeError(
-            f"cannot read {path} ({one_line(error)}): give a PLY with x, y, z and label, or an .npz with xyz and label"
-        ) from None
-    return LabelledPoints(xyz, labels.astype(np.int64).ravel(), names)
+            f"cannot read labels from {path}: give a PLY with x, y, z and label, or an .npz with xyz and label"
+        )
+    return LabelledPoints(points.xyz, points.labels, points.names)
 
 
 def predicted_labels(cloud: LabelledPoints, xyz: np.ndarray, reach: float) -> np.ndarray:
     """The label of the nearest cloud point within `reach` of each place, or -1."""
+    if cloud.xyz.shape == xyz.shape and np.allclose(cloud.xyz, xyz, rtol=0, atol=1e-3 * reach):
+        return cloud.labels  # the same points, of which some may coincide
     return np.append(cloud.labels, -1)[KDTree(cloud.xyz).query(xyz, distance_upper_bound=reach)[1]]
 
 
-def evaluate(cloud: LabelledPoints, truth: LabelledPoints, reach: float = 0.25, min_points: int = 100) -> Evaluation:
-    """Truth points with a negative label are skipped, and so are classes with fewer than `min_points`."""
+def evaluate(
+    scenes: Iterable[tuple[LabelledPoints, LabelledPoints]],
+    reach: float = 0.25,
+    min_points: int = 100,
+    skip_unlabelled: bool = False,
+) -> Evaluation:
+    """Over pairs of a cloud and its truth. Skips truth with a negative label, and classes under `min_points`."""
     if not reach > 0:
         raise GeozeError(f"the reach is {reach:g}: give a positive distance in metres")
-    known = truth.labels >= 0
-    actual, predicted = truth.labels[known], predicted_labels(cloud, truth.xyz[known], reach)
-    ious = {}
-    for label, count in zip(*np.unique(actual, return_counts=True), strict=True):
-        if count >= min_points:
-            claimed = actual[predicted == label]
-            ious[int(label)] = float(100 * (claimed == label).sum() / (count + (claimed != label).sum()))
+    present, claimed, hits = Counter[int](), Counter[int](), Counter[int]()
+    for cloud, truth in scenes:
+        predicted = predicted_labels(cloud, truth.xyz, reach)
+        counted = (truth.labels >= 0) & ((predicted >= 0) | (not skip_unlabelled))
+        actual, predicted = truth.labels[counted], predicted[counted]
+        for tally, labels in ((present, actual), (claimed, predicted), (hits, actual[actual == predicted])):
+            tally.update(dict(zip(*(part.tolist() for part in np.unique(labels, return_counts=True)), strict=True)))
+    ious = {
+        label: 100 * hits[label] / (count + claimed[label] - hits[label])
+        for label, count in sorted(present.items())
+        if count >= min_points
+    }
     if not ious:
         raise GeozeError(f"no class has {min_points} truth points: lower --min-points")
-    return Evaluation(ious, float(np.mean(list(ious.values()))), float(100 * (predicted == actual).mean()))
+    return Evaluation(ious, float(np.mean(list(ious.values()))), 100 * hits.total() / present.total())

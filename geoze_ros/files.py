@@ -18,6 +18,13 @@ def read_text(path: Path) -> str:
         raise GeozeError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
+def checkpoint_path(setting: str, wanted: str) -> Path:
+    path = Path(setting).expanduser()
+    if not setting or not path.exists():
+        raise GeozeError(f"checkpoint {setting!r} does not exist: set `checkpoint` to {wanted}")
+    return path
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write that takes the place of `path` only once it is whole."""

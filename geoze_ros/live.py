@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from torch import Tensor
 
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.scene import Scene
-from geoze_ros.sensors.frame import Frame
+from geoze_ros.sensors.frame import Frame, View
+
+Encode = Callable[[Scene, View], Future[Tensor]]
+
+
+def encoding_in(worker: Executor) -> Encode:
+    return lambda scene, view: worker.submit(scene.encoder.encode_image, view.image, scene.config.image_size)
 
 
 class LiveMapping:
-    """One thread calls both methods. `encoding` runs the encoder on one view at a time, always the newest."""
+    """One thread calls both methods. `encode` gets one view at a time, always the newest."""
 
-    def __init__(self, scene: Scene, encoding: Executor) -> None:
-        self.scene, self._encoding = scene, encoding
+    def __init__(self, scene: Scene, encode: Encode) -> None:
+        self.scene, self._encode = scene, encode
         self._unencoded: dict[str, Sighting] = {}
         self._job: tuple[Sighting, Future[Tensor]] | None = None
 
@@ -41,5 +48,4 @@ class LiveMapping:
         while self._job is None and self._unencoded:
             sighting = self._unencoded.pop(next(iter(self._unencoded)))
             if scene.keyframes.is_due(scene.store, sighting, eager=True):
-                work = self._encoding.submit(scene.encoder.encode_image, sighting.view.image, scene.config.image_size)
-                self._job = sighting, work
+                self._job = sighting, self._encode(scene, sighting.view)

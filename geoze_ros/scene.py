@@ -17,9 +17,9 @@ from torch import Tensor
 from geoze_ros.cloud import Answer, Grid, LabelledCloud, Match, PointLabels
 from geoze_ros.config import Config
 from geoze_ros.device import choose_device
-from geoze_ros.encoders import Encoder
-from geoze_ros.encoders.clip import ClipEncoder
+from geoze_ros.encoders import Encoder, make_encoder
 from geoze_ros.errors import GeozeError
+from geoze_ros.mapping.bulk import Bulk, add_bulk
 from geoze_ros.mapping.clearing import clear
 from geoze_ros.mapping.fusion import fuse_features, fuse_geometry
 from geoze_ros.mapping.keyframes import Keyframes
@@ -27,7 +27,7 @@ from geoze_ros.mapping.lookup import voxels_at
 from geoze_ros.mapping.mapfile import read_map, write_map
 from geoze_ros.mapping.sighting import Sighting, sight
 from geoze_ros.mapping.store import Store
-from geoze_ros.mapping.window import Window
+from geoze_ros.mapping.window import Window, move_origin_near
 from geoze_ros.navigation.grid import occupancy_grid
 from geoze_ros.query.colours import Legend
 from geoze_ros.query.finder import Finder
@@ -36,7 +36,7 @@ from geoze_ros.query.readout import best_labels, checked_points, labelled_voxels
 from geoze_ros.query.request import Request, english_words
 from geoze_ros.query.vocabulary import Label, read_vocabulary
 from geoze_ros.refine.update import update
-from geoze_ros.sensors.frame import Frame
+from geoze_ros.sensors.frame import Frame, checked_pose
 
 _POINTS_AT_ONCE = 4096
 
@@ -53,7 +53,7 @@ class Scene:
         self.vocabulary: tuple[Label, ...] = read_vocabulary(self.config.labels)
         self.legend = Legend().changed_to(self.vocabulary)
         device = choose_device(self.config.device)
-        self.encoder = encoder or ClipEncoder(self.config, device)
+        self.encoder = encoder or make_encoder(self.config)
         self.store = Store(self.config.voxel_size, self.config.cell_size, self.encoder.dimension, device)
         self.keyframes, self._window = Keyframes(self.config), Window(self.config, rolling)
         self._labeller: Labeller | None = None
@@ -104,6 +104,28 @@ class Scene:
         with self._lock:
             fuse_features(self.store, sighting, grid)
         self.keyframes.note(sighting)
+
+    def merge(self, other: Scene, pose: np.ndarray | None = None) -> None:
+        """Add another map, whose frame has this 4x4 `pose` in ours, or else is ours. Call `refine` afterwards."""
+        store, frames = self.store, (self.config.fixed_frame, other.config.fixed_frame)
+        if other.encoder.fingerprint != self.encoder.fingerprint:
+            raise GeozeError("the maps were made by different encoders or weights: map one of them again")
+        if (other.store.voxel_size, other.store.cell_size) != (store.voxel_size, store.cell_size):
+            raise GeozeError("the maps differ in `voxel_size` or `cell_size`: map one of them again")
+        if pose is None and all(frames) and frames[0] != frames[1]:
+            raise GeozeError("the maps are in the frames {} and {}: give the pose of each".format(*frames))
+        pose = np.eye(4) if pose is None else checked_pose(pose)
+        with other._lock:
+            bulk, trail = Bulk.of_map(other.store, pose) if len(other) else None, other.store.trail.positions
+        if bulk is None:
+            return
+        with self._lock:
+            if len(store) == 0:
+                move_origin_near(store, bulk.positions[0])
+            add_bulk(store, bulk)
+            store.trail.add(trail @ pose[:3, :3].T + pose[:3, 3])
+            store.image_up += pose[:3, :3] @ other.store.image_up
+            store.forget_words(slice(None))
 
     def refine(self, progress: Callable[[float], Any] = lambda share: None) -> None:
         """Run GeoZe on what has changed since the last call, unless the `refine` setting is off."""
@@ -196,19 +218,24 @@ class Scene:
             write_map(Path(path), self.store, description)
 
     @classmethod
-    def load(cls, path: str | Path, encoder: Encoder | None = None, *, rolling: bool = False, **settings: Any) -> Scene:
+    def load(
+        cls, path: str | Path, encoder: Encoder | str | None = None, *, rolling: bool = False, **settings: Any
+    ) -> Scene:
         """Open a saved map with the settings it was made with, on this machine's device. `settings` replace them."""
+        if isinstance(encoder, str):
+            settings, encoder = settings | {"encoder": encoder}, None
         store, description = read_map(Path(path), choose_device(settings.get("device", "auto")))
         local = {"device": "auto", "precision": "auto", "labels": Config.labels}
         config = Config.load(description["config"], local, settings)
         for name in ("voxel_size", "cell_size"):
             if getattr(config, name) != getattr(store, name):
                 raise GeozeError(f"{path} has a `{name}` of {getattr(store, name):g}: leave it as it is, or map again")
-        scene = cls(config, encoder, rolling=rolling)
+        scene = cls(config, encoder or make_encoder(config, for_images=False), rolling=rolling)
         if scene.encoder.fingerprint != description["encoder"]:
+            made = Config.load(description["config"])
             raise GeozeError(
-                f"{path} was made with other weights ({description['config']['model']}, "
-                f"{description['config']['pretrained']}): set `model` and `pretrained` to those"
+                f"{path} was made with other weights: set `encoder` to {made.encoder}, "
+                f"`model` to {made.model} and `pretrained` to {made.pretrained}"
             )
         if "labels" not in settings:
             scene.vocabulary = read_vocabulary(description["vocabulary"])

@@ -22,6 +22,8 @@ SETTINGS = {
     "grid_labels": "Words, separated by commas, whose places the grid for Nav2 marks.",
     "config": "Presets or YAML files, comma-separated.",
     "fixed_frame": "Frame of the map. By default odom, or else the root of the TF tree.",
+    "encoder": "clip, conceptfusion, lseg, openseg, or a registered one.",
+    "remote_encoder": "true: an encoder_node elsewhere encodes the images.",
     "map_name": "Resume and keep saving the map of this name. Needs fixed_frame.",
 }
 

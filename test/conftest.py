@@ -37,7 +37,7 @@ def data():
 @pytest.fixture
 def geoze(clip, monkeypatch, capsys, tmp_path):
     """Runs the command in a temporary folder, and returns its exit code, output and error lines."""
-    monkeypatch.setattr(scene, "ClipEncoder", lambda *_: clip)
+    monkeypatch.setattr(scene, "make_encoder", lambda *_, **__: clip)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

@@ -28,7 +28,7 @@ def test_accuracy_and_the_gain_from_refinement(geoze, data, clip, name, floor):
     )
     assert queries.calibration_error(Scene.load("out/map.geoze", clip), data / name) < 0.1
     assert geoze("query", "out", "giraffe", "--json")[1] == "[]\n"
-    raw = evaluate(LabelledPoints(cloud.positions, cloud.labels), truth)
+    raw = evaluate([(LabelledPoints(cloud.positions, cloud.labels), truth)])
     assert refined["miou"] >= floor and refined["miou"] >= raw.miou + 4
 
     rarest = sorted(raw.ious, key=np.bincount(truth.labels).__getitem__)[:10]

@@ -21,7 +21,7 @@ def parser() -> Parser:
             group(added)
         return added
 
-    for add in (_add_mapping, _add_asking, _add_scoring):
+    for add in (_add_mapping, _add_asking, _add_features, _add_scoring):
         add(command)
     return top
 
@@ -37,6 +37,17 @@ def _add_mapping(command: Command) -> None:
         default=Path("geoze_projection.png"),
         metavar="FILE",
         help="for the points drawn on an image (%(default)s)",
+    )
+    merge = command("merge", "mapping", "join maps into one", _settings, _output("MAP", "the file to write"))
+    merge.add_argument("maps", type=Path, nargs="+", metavar="MAP", help="map.geoze files, or their folders")
+    merge.add_argument(
+        "--pose",
+        type=float,
+        nargs="+",
+        action="append",
+        default=[],
+        metavar="X",
+        help="of each map's frame in the result, in their order: x y z and a yaw in degrees, or x y z qx qy qz qw",
     )
 
 
@@ -75,18 +86,30 @@ def _add_asking(command: Command) -> None:
     view.add_argument("--port", type=int, default=8080, help="or the next that is free (%(default)s)")
 
 
+def _add_features(command: Command) -> None:
+    command("download", "features", "fetch the encoder's weights ahead of time", _presets)
+    results = _output("DIR", "for NAME.ply with labels and NAME.npy with features")
+    refine = command("refine", "features", "refine and label points that have features", _presets, _labels, results)
+    refine.add_argument("points", type=Path, help="an .npz, .npy, .ply or OpenScene .pth file, or a folder of them")
+    refine.add_argument(
+        "--features", type=Path, metavar="FILE|DIR", help=".npy, .npz or OpenScene .pt (default: in the .npz)"
+    )
+    refine.add_argument("--only", choices=["labels", "features"], help="write just one of the two")
+
+
 def _add_scoring(command: Command) -> None:
     evaluate = command(
         "eval", "scoring", "score a labelled cloud against labelled points", _json("{iou, miou, accuracy}")
     )
-    evaluate.add_argument("cloud", type=Path, help="a PLY file with x, y, z and label")
+    evaluate.add_argument("cloud", type=Path, help="a PLY file with x, y, z and label, or a folder of them")
     evaluate.add_argument(
-        "truth", type=Path, help="another, or an .npz file with xyz and label; negative labels are skipped"
+        "truth", type=Path, help="another, an .npz with xyz and label, an OpenScene .pth, or a folder of them"
     )
     evaluate.add_argument("--labels", metavar="FILE|a,b,c", help="the labels' names (default: those in the cloud)")
     evaluate.add_argument(
         "--reach", type=float, default=0.25, metavar="M", help="farther from the cloud is wrong (0.25)"
     )
+    evaluate.add_argument("--skip-unlabelled", action="store_true", help="points without a result do not count")
     evaluate.add_argument("--min-points", type=int, default=100, metavar="N", help="smaller classes are left out (100)")
 
 

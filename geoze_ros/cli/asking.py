@@ -9,19 +9,16 @@ import math
 import threading
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from geoze_ros.cli.common import check_new, map_file, note, print_matches, settings_of
-from geoze_ros.encoders import Encoder
+from geoze_ros.cli.common import check_new, note, open_map, print_matches
 from geoze_ros.errors import GeozeError, needing_extra, one_line
 from geoze_ros.export.clouds import check_cloud_path, write_cloud
 from geoze_ros.export.mask import mask_files, write_mask
 from geoze_ros.navigation.grid import OCCUPIED
 from geoze_ros.query.request import Request
-from geoze_ros.scene import Scene
 from geoze_ros.sensors.poses import typed_pose
 
 
@@ -33,7 +30,7 @@ def run_query(options: Namespace) -> None:
         limit=options.limit,
         frame=typed_pose(options.frame) if options.frame else None,
     )
-    matches = _open(options).query(request)
+    matches = open_map(options.map, options).query(request)
     if options.json:
         print(json.dumps([dataclasses.asdict(match) for match in matches]))
     else:
@@ -48,7 +45,7 @@ def run_query(options: Namespace) -> None:
 def run_label(options: Namespace) -> None:
     if len(options.point) % 3:
         raise GeozeError(f"there are {len(options.point)} coordinates: give x, y and z of each point")
-    results = _open(options).label_points(np.reshape(options.point, (-1, 3)), options.count)
+    results = open_map(options.map, options).label_points(np.reshape(options.point, (-1, 3)), options.count)
     if options.json:
         print(json.dumps([{"label": each.label, **dataclasses.asdict(each)} for each in results]))
         return
@@ -59,7 +56,7 @@ def run_label(options: Namespace) -> None:
 
 def run_grid(options: Namespace) -> None:
     check_new(options, *mask_files(options.out))
-    grid = _open(options).grid(options.words)
+    grid = open_map(options.map, options).grid(options.words)
     write_mask(options.out, grid)
     print(f"Wrote {options.out}: {(grid.cells == OCCUPIED).sum()} cells of {grid.resolution:g} m are marked")
 
@@ -67,7 +64,7 @@ def run_grid(options: Namespace) -> None:
 def run_export(options: Namespace) -> None:
     check_cloud_path(options.out)
     check_new(options, options.out)
-    cloud = _open(options).label()
+    cloud = open_map(options.map, options).label()
     write_cloud(options.out, cloud, options.camera_colours)
     print(f"Wrote {len(cloud)} voxels to {options.out}")
 
@@ -77,15 +74,11 @@ def run_view(options: Namespace) -> None:
         from geoze_ros.export.viewer import Viewer
     if not 0 <= options.port < 2**16:
         raise GeozeError(f"the port is {options.port}: give one from 1 to 65535")
-    scene = _open(options)
-    viewer = Viewer(scene, lambda: _open(options, encoder=scene.encoder, refine=False), options.port)
+    scene = open_map(options.map, options)
+    viewer = Viewer(scene, lambda: open_map(options.map, options, scene.encoder, refine=False), options.port)
     print(f"Open {viewer.url} in a browser. Ctrl-C ends it.", flush=True)
     with contextlib.suppress(KeyboardInterrupt):
         threading.Event().wait()
-
-
-def _open(options: Namespace, encoder: Encoder | None = None, **changes: Any) -> Scene:
-    return Scene.load(map_file(options.map), encoder, **settings_of(options) | changes)
 
 
 def _read_image(path: Path) -> np.ndarray:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from geoze_ros.bag.inspection import inspect
 from geoze_ros.bag.recording import Recording
-from geoze_ros.cli.common import MAP_FILE, check_new, note, print_matches, settings_of
+from geoze_ros.cli.common import MAP_FILE, check_new, note, open_map, print_matches, settings_of
 from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.export.clouds import write_cloud
@@ -24,6 +24,7 @@ from geoze_ros.query.vocabulary import read_vocabulary
 from geoze_ros.scene import Scene
 from geoze_ros.sensors.demo import demo_capture
 from geoze_ros.sensors.frame import Frame
+from geoze_ros.sensors.poses import typed_pose
 
 _CLOUD, _PREVIEW = "cloud.ply", "preview.png"
 
@@ -57,13 +58,33 @@ def run_inspect(options: Namespace) -> None:
         print(line, flush=True)
 
 
+def run_merge(options: Namespace) -> None:
+    if options.pose and len(options.pose) != len(options.maps):
+        raise GeozeError(f"there are {len(options.maps)} maps: give --pose for each of them, or for none")
+    poses = [typed_pose(pose) if pose else None for pose in options.pose or [None] * len(options.maps)]
+    out = options.out / MAP_FILE if options.out.is_dir() else options.out
+    check_new(options, out)
+    first = open_map(options.maps[0], options)
+    merged = Scene(first.config, first.encoder)
+    merged.vocabulary, merged.legend = first.vocabulary, first.legend
+    for index, (path, pose) in enumerate(zip(options.maps, poses, strict=True)):
+        scene = open_map(path, options, first.encoder) if index else first
+        try:
+            merged.merge(scene, pose)
+        except GeozeError as error:
+            raise GeozeError(f"cannot add {path}: {error}") from None
+    merged.refine()
+    merged.save(out)
+    print(f"Wrote {len(merged)} voxels to {out}")
+
+
 def _new_scene(config: Config, options: Namespace) -> Scene:
     """Checks whatever could fail after the long work first."""
     check_new(options, *(options.out / name for name in (MAP_FILE, _CLOUD, _PREVIEW)))
     labels = [str(label) for label in read_vocabulary(config.labels)]
     options.out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=options.out).close()
-    note(f"Loading {config.model} and encoding {len(labels)} labels. The first run downloads the weights.")
+    note(f"Loading encoder {config.encoder} and encoding {len(labels)} labels. The first run downloads the weights.")
     scene = Scene(config)
     scene.set_labels(labels)
     return scene

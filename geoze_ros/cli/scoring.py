@@ -4,19 +4,38 @@ from __future__ import annotations
 
 import json
 from argparse import Namespace
+from pathlib import Path
 
+from geoze_ros.errors import GeozeError
 from geoze_ros.evaluation import evaluate, read_labelled_points
+from geoze_ros.points.reading import CLOUD_SUFFIXES, files_by_scene
 from geoze_ros.query.vocabulary import read_vocabulary
 
 
 def run_eval(options: Namespace) -> None:
-    cloud, truth = read_labelled_points(options.cloud), read_labelled_points(options.truth)
-    names = dict(enumerate(label.name for label in read_vocabulary(options.labels))) if options.labels else cloud.names
-    result = evaluate(cloud, truth, options.reach, options.min_points)
+    pairs = _pairs(options.cloud, options.truth)
+    names = read_labelled_points(pairs[0][0]).names or {}
+    if options.labels:
+        names = dict(enumerate(label.name for label in read_vocabulary(options.labels)))
+    scenes = ((read_labelled_points(cloud), read_labelled_points(truth)) for cloud, truth in pairs)
+    result = evaluate(scenes, options.reach, options.min_points, options.skip_unlabelled)
     ious = {names.get(index, str(index)): iou for index, iou in result.ious.items()}
     if options.json:
         print(json.dumps({"iou": ious, "miou": result.miou, "accuracy": result.accuracy}))
-        return
-    width = max(map(len, [*ious, "accuracy"]))
-    for name, value in [*ious.items(), ("mIoU", result.miou), ("accuracy", result.accuracy)]:
+    else:
+        print_table([*ious.items(), ("mIoU", result.miou), ("accuracy", result.accuracy)])
+
+
+def print_table(rows: list[tuple[str, float]]) -> None:
+    width = max(len(name) for name, _ in rows)
+    for name, value in rows:
         print(f"{name:{width}} {value:5.1f}")
+
+
+def _pairs(cloud: Path, truth: Path) -> list[tuple[Path, Path]]:
+    if not (cloud.is_dir() and truth.is_dir()):
+        return [(cloud, truth)]
+    clouds, truths = files_by_scene(cloud, (".ply",)), files_by_scene(truth, CLOUD_SUFFIXES)
+    if missing := sorted(truths.keys() - clouds.keys()):
+        raise GeozeError(f"{cloud} has no result for {len(missing)} scenes, such as {missing[0]}: refine them all")
+    return [(clouds[scene], path) for scene, path in truths.items()]

@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
+from geoze_ros.config import Config
+from geoze_ros.device import choose_device
+from geoze_ros.errors import GeozeError, describe
+
+ENTRY_POINTS = "geoze_ros.encoders"
+# Not in the package's metadata, which a colcon build does not install.
+_BUILT_IN = {
+    "clip": "clip:ClipEncoder",
+    "conceptfusion": "conceptfusion:ConceptFusionEncoder",
+    "lseg": "lseg:LSegEncoder",
+    "openseg": "openseg:OpenSegEncoder",
+}
+
 
 class Encoder(Protocol):
+    """Made from a `Config` and a device. docs/encoders.md lists the members that it may also have."""
+
     dimension: int
     fingerprint: str  # equal for two encoders whose features can share a map
 
@@ -24,3 +40,21 @@ class Encoder(Protocol):
 
         `remember` allows keeping them on disk. Vocabularies do; queries leave no trace.
         """
+
+
+def make_encoder(config: Config, for_images: bool = True) -> Encoder:
+    """The one that `config.encoder` names. Unless it is `for_images`, that half may wait for its first use."""
+    points = {point.name.lower(): point for point in importlib.metadata.entry_points(group=ENTRY_POINTS)}
+    for name, place in _BUILT_IN.items():
+        points[name] = importlib.metadata.EntryPoint(name, f"{__name__}.{place}", ENTRY_POINTS)
+    name = config.encoder.strip().lower()
+    if name not in points:
+        raise GeozeError(f"there is no encoder {config.encoder!r}: set `encoder` to one of {', '.join(sorted(points))}")
+    try:
+        kind = points[name].load()
+    except (ImportError, AttributeError) as error:
+        raise GeozeError(f"cannot import encoder {name} ({describe(error)}): install its package again") from error
+    encoder: Encoder = kind(config, choose_device(config.device))
+    if for_images and hasattr(encoder, "prepare_for_images"):
+        encoder.prepare_for_images()
+    return encoder

@@ -22,6 +22,15 @@ def float_type(precision: torch.dtype) -> torch.dtype:
     return precision if precision.is_floating_point else torch.float32
 
 
+def has_plain_blocks(tower: Any) -> bool:
+    """Whether `Block` can run a tower's."""
+    blocks = getattr(getattr(tower, "transformer", None), "resblocks", [None])
+    return all(
+        type(block).__name__ == "ResidualAttentionBlock" and isinstance(block.ls_1, torch.nn.Identity)
+        for block in blocks
+    )
+
+
 class Block:
     def __init__(self, source: Any, precision: torch.dtype) -> None:
         attention, mlp = source.attn, source.mlp

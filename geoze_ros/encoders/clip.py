@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import logging
-from collections.abc import Sequence
-from typing import Any
+import functools
 
 import numpy as np
 import torch
@@ -14,76 +11,57 @@ from torch import Tensor
 
 from geoze_ros.config import Config
 from geoze_ros.device import choose_precision
-from geoze_ros.encoders.blocks import float_type
+from geoze_ros.encoders.blocks import float_type, has_plain_blocks
+from geoze_ros.encoders.clip_model import load_clip
 from geoze_ros.encoders.clip_text import ClipText
 from geoze_ros.encoders.clip_vision import ClipVision
 from geoze_ros.encoders.guide import Guide
-from geoze_ros.errors import GeozeError, one_line
+from geoze_ros.encoders.timm_vision import TimmVision
+from geoze_ros.errors import GeozeError
 
 
 class ClipEncoder:
     def __init__(self, config: Config, device: torch.device) -> None:
-        precision = choose_precision(config.precision, device)
-        model, tokenizer = _load(config.model, config.pretrained)
-        projections = model.visual.proj.detach().numpy().tobytes() + model.text_projection.detach().numpy().tobytes()
-        self.fingerprint = hashlib.sha256(config.model.encode() + projections).hexdigest()[:16]
-        self.dimension: int = model.visual.proj.shape[1]
-        model.to(device).eval().requires_grad_(False)
-        self._vision = ClipVision(model.visual, precision)
-        self._text = ClipText(model, tokenizer, self.fingerprint, precision)
-        self._tiles = config.tiles
-        self._guide = Guide(config.guide, device, float_type(precision)) if config.guide else None
+        self._config, self._device, self._precision = config, device, choose_precision(config.precision, device)
+        model = load_clip(config.model, config.pretrained, device)
+        self._tower = model.network.visual
+        self._kind = _vision_kind(self._tower, config.model)
+        text = ClipText(model, self._precision)
+        self.fingerprint, self.dimension, self.encode_text = model.fingerprint, text.dimension, text.encode
+
+    @functools.cached_property
+    def vision(self) -> ClipVision | TimmVision:
+        return self._kind(self._tower, self._precision)
+
+    @functools.cached_property
+    def _guide(self) -> Guide | None:
+        return Guide(self._config.guide, self._device, float_type(self._precision)) if self._config.guide else None
+
+    def prepare_for_images(self) -> None:
+        self.vision, self._guide  # noqa: B018
+
+    def shrink(self, image: np.ndarray, size: int) -> np.ndarray:
+        if self._config.guide or self._kind is not ClipVision:
+            return image
+        return ClipVision.shrink(self._tower, image, size)
 
     def encode_image(self, image: np.ndarray, size: int) -> Tensor:
-        pixels = self._vision.pixels(image, size)
-        features = self._vision.features(pixels)
-        if self._tiles:
-            features = F.normalize(features + self._vision.tiled_features(pixels), dim=-1)
+        vision = self.vision
+        pixels = vision.pixels(image, size)
+        features = vision.features(pixels)
+        if self._config.tiles and isinstance(vision, ClipVision):
+            features = F.normalize(features + vision.tiled_features(pixels), dim=-1)
         return self._guide.smooth(image, features) if self._guide else features
 
-    def encode_text(self, texts: Sequence[str], remember: bool = False) -> Tensor:
-        return self._text.encode(texts, remember)
 
-
-class _WithoutRandomWeights(torch.overrides.TorchFunctionMode):
-    """Drawing weights that the checkpoint then replaces takes longer than all the rest of loading."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
-            return args[0] if args else kwargs["tensor"]
-        return function(*args, **kwargs or {})
-
-
-def _load(name: str, pretrained: str) -> tuple[Any, Any]:
-    import open_clip  # takes seconds, and code that brings its own encoder does not need it
-
-    if not pretrained and ":" not in name:
-        raise GeozeError(f"model {name} has no weights: set `pretrained` to a tag such as openai, or to a file")
-    logging.disable(logging.ERROR)  # open_clip and the hub client log at length what they then raise
-    try:
-        with _WithoutRandomWeights():
-            model = open_clip.create_model(name, pretrained=pretrained or None, require_pretrained=True)
-        tokenizer = open_clip.get_tokenizer(name)
-    except Exception as error:  # hub, network, file and checkpoint errors share no base class
-        raise GeozeError(
-            f"cannot load model {name} with weights {pretrained!r}: check `model` and `pretrained`, "
-            f"and connect to huggingface.co once for the download ({one_line(error)})"
-        ) from error
-    finally:
-        logging.disable(logging.NOTSET)
-    vision = model.visual
-    plain_vit = isinstance(vision, open_clip.transformer.VisionTransformer) and vision.attn_pool is None
-    if not (
-        isinstance(model, open_clip.CLIP)
-        and plain_vit
-        and (vision.pool_type, model.text_pool_type) == ("tok", "argmax")
-        and model.attn_mask is not None
-        and all(
-            type(block) is open_clip.transformer.ResidualAttentionBlock and isinstance(block.ls_1, torch.nn.Identity)
-            for block in (*vision.transformer.resblocks, *model.transformer.resblocks)
-        )
-    ):
-        raise GeozeError(
-            f"model {name} has no patch features that match its text: set `model` to a CLIP ViT such as ViT-B-16"
-        )
-    return model, tokenizer
+def _vision_kind(tower: torch.nn.Module, name: str) -> type[ClipVision | TimmVision]:
+    """Patches match text only if the last block's values reach it through a class token and a projection."""
+    trunk = getattr(tower, "trunk", None)
+    if getattr(tower, "pool_type", "") == "tok" and tower.attn_pool is None and has_plain_blocks(tower):
+        return ClipVision
+    if getattr(trunk, "global_pool", "") == "token" and TimmVision.fits(trunk):
+        return TimmVision
+    raise GeozeError(
+        f"model {name} has no patch features that match its text, as it is no ViT with a class token: "
+        "set `model` to one such as ViT-L-14"
+    )

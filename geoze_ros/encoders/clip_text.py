@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.encoders.blocks import Block
+from geoze_ros.encoders.blocks import Block, has_plain_blocks
+from geoze_ros.encoders.clip_model import ClipModel
 from geoze_ros.errors import GeozeError
 from geoze_ros.files import replacing
 
@@ -36,47 +37,66 @@ PROMPTS = (
     "a photo of the dirty {}.",
     "a bright photo of a {}.",
 )
-_LEADS = [prompt.partition("{}")[0] for prompt in PROMPTS]
+# OpenScene's, for the encoders that it made known.
+SCENE_PROMPTS = ("a {} in a scene",)
 
 
 class ClipText:
-    """Attention is causal, so the words before the name are the same for every text, and are worked out once."""
-
-    def __init__(self, model: Any, tokenizer: Any, fingerprint: str, precision: torch.dtype) -> None:
+    def __init__(self, model: ClipModel, precision: torch.dtype, prompts: Sequence[str] = PROMPTS) -> None:
+        network = model.network
+        del network.visual  # whoever needs it has it by now
         # Half precision would be no faster for so few tokens.
         precision = torch.float32 if precision.is_floating_point else precision
-        self._blocks = [Block(block, precision) for block in model.transformer.resblocks]
-        self._tokenizer, self._embedding, self._positions = tokenizer, model.token_embedding, model.positional_embedding
-        self._norm, self._projection = model.ln_final, model.text_projection
-        self._folder = platformdirs.user_cache_path("geoze") / f"{fingerprint}-{precision}"
+        self._prompts, self._device = prompts, next(network.parameters()).device
+        self._embed: Callable[[list[str]], Tensor]
+        if _CausalTower.fits(network):
+            self._embed, self.dimension = _CausalTower(model, precision, prompts), network.text_projection.shape[1]
+        else:
+            self._embed = lambda texts: network.encode_text(model.tokenizer(texts).to(self._device))
+            self.dimension = self._embed(["thing"]).shape[1]
+        self._folder = platformdirs.user_cache_path("geoze") / f"{model.fingerprint}-{precision}"
         self._vector = functools.lru_cache(maxsize=8192)(self._recall_or_compute)
 
-    def encode(self, texts: Sequence[str], remember: bool) -> Tensor:
+    def encode(self, texts: Sequence[str], remember: bool = False) -> Tensor:
         return torch.stack([self._vector(text, remember) for text in texts])
 
     def _recall_or_compute(self, text: str, remember: bool) -> Tensor:
-        prompts = [prompt.format(text) for prompt in PROMPTS]
+        prompts = [prompt.format(text) for prompt in self._prompts]
         path = self._folder / f"{hashlib.sha256(ascii(prompts).encode()).hexdigest()[:32]}.npy"
         with contextlib.suppress(OSError, ValueError, EOFError):
-            return torch.from_numpy(np.load(path)).to(self._projection.device)
-        vector = self._compute(prompts)
+            return torch.from_numpy(np.load(path)).to(self._device)
+        vector = F.normalize(F.normalize(self._embed(prompts), dim=1).mean(dim=0), dim=0)
         if remember:
             with contextlib.suppress(GeozeError), replacing(path) as partial:  # a read-only home only costs time
                 np.save(partial, vector.cpu().numpy())
         return vector
 
-    def _compute(self, prompts: list[str]) -> Tensor:
+
+class _CausalTower:
+    """Attention is causal, so the words before the name are the same for every text, and are worked out once."""
+
+    def __init__(self, model: ClipModel, precision: torch.dtype, prompts: Sequence[str]) -> None:
+        network, self._tokenizer, self._prompts = model.network, model.tokenizer, prompts
+        self._blocks = [Block(block, precision) for block in network.transformer.resblocks]
+        self._embedding, self._positions = network.token_embedding, network.positional_embedding
+        self._norm, self._projection = network.ln_final, network.text_projection
+
+    @staticmethod
+    def fits(network: Any) -> bool:
+        is_causal = getattr(network, "text_pool_type", "") == "argmax" and network.attn_mask is not None
+        return is_causal and isinstance(network.text_projection, Tensor) and has_plain_blocks(network)
+
+    def __call__(self, prompts: list[str]) -> Tensor:
         tokens, (lead, lead_memory) = self._tokenizer(prompts), self._leads
         ends = tokens.argmax(dim=1, keepdim=True)
         rest = (torch.arange(tokens.shape[1]) <= ends) & ~lead
         states, _ = self._run(tokens, torch.cat([lead.nonzero(), rest.nonzero()]), lead_memory)
-        vectors = F.normalize(self._norm(states[rest.sum(dim=1).cumsum(0) - 1]) @ self._projection, dim=1)
-        return F.normalize(vectors.mean(dim=0), dim=0)
+        return self._norm(states[rest.sum(dim=1).cumsum(0) - 1]) @ self._projection
 
     @functools.cached_property
     def _leads(self) -> tuple[Tensor, list[Tensor]]:
         """Which places of each prompt come before the name, and their keys and values in each block."""
-        tokens = self._tokenizer(_LEADS)
+        tokens = self._tokenizer([prompt.partition("{}")[0] for prompt in self._prompts])
         lead = torch.arange(tokens.shape[1]) < tokens.argmax(dim=1, keepdim=True)
         return lead, self._run(tokens, lead.nonzero(), [])[1]
 

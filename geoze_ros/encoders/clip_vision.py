@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geoze_ros.encoders.blocks import Block, float_type
-from geoze_ros.encoders.pixels import grid_shape, model_input
+from geoze_ros.encoders.pixels import grid_shape, model_input, resized
 
 # Height of the Gaussian added to the attention logits, and its width: in patches, and at most of the short side.
 _LOCALITY, _LOCALITY_PATCHES, _LOCALITY_SHARE = 3.0, 5.0, 5 / 16
@@ -33,18 +33,37 @@ class ClipVision:
         grid = grid_shape(image, size / self._patch)
         return model_input(image, grid, self._patch, self._tower.preprocess_cfg, self._tower.proj)
 
+    @staticmethod
+    def shrink(tower: Any, image: np.ndarray, size: int) -> np.ndarray:
+        """The image at the size that `pixels` gives it, if that is smaller and gives the same grid again."""
+        patch = tower.patch_size[0]
+        small = resized(image, grid := grid_shape(image, size / patch), patch)
+        return small if small.size < image.size and grid_shape(small, size / patch) == grid else image
+
     def features(self, pixels: Tensor) -> Tensor:
         """(rows, columns, dimension), of unit length."""
+        tower, grid = self._tower, (pixels.shape[2] // self._patch, pixels.shape[3] // self._patch)
+        _, keys, values = self._last.split(self._before_last(pixels)[:, 1:])
+        features = tower.ln_post(self._last.attend(keys, keys, values, self._for_grid(*grid)[1])[0]) @ tower.proj
+        return F.normalize(features.float(), dim=-1).unflatten(0, grid)
+
+    def whole(self, image: np.ndarray) -> Tensor:
+        """CLIP's own vector of an image, squeezed to the size that it was trained on."""
+        tower = self._tower
+        tokens = self._before_last(model_input(image, tower.grid_size, self._patch, tower.preprocess_cfg, tower.proj))
+        queries, keys, values = self._last.split(tokens)
+        token = self._last.finish(tokens[:, :1], self._last.attend(queries[:, :, :1], keys, values))
+        return F.normalize((tower.ln_post(token[0, 0]) @ tower.proj).float(), dim=0)
+
+    def _before_last(self, pixels: Tensor) -> Tensor:
         tower, patch = self._tower, self._patch
         patches = pixels[0].unfold(1, patch, patch).unfold(2, patch, patch).permute(1, 2, 0, 3, 4).flatten(2)
-        positions, locality = self._for_grid(*patches.shape[:2])
+        positions, _ = self._for_grid(*patches.shape[:2])
         tokens = F.pad(F.linear(patches.flatten(0, 1), tower.conv1.weight.flatten(1)), (0, 0, 1, 0))
         tokens = tower.ln_pre(tokens + positions)[None]
         for block in self._blocks:
             tokens = block(tokens)
-        _, keys, values = self._last.split(tokens[:, 1:])
-        features = tower.ln_post(self._last.attend(keys, keys, values, locality)[0]) @ tower.proj
-        return F.normalize(features.float(), dim=-1).unflatten(0, patches.shape[:2])
+        return tokens
 
     def tiled_features(self, pixels: Tensor) -> Tensor:
         """The same from half-overlapping tiles of the size that the model was trained on."""
@@ -60,8 +79,8 @@ class ClipVision:
         """What to add to each token, the class token first, and to the last block's logits."""
         tower = self._tower
         trained = tower.positional_embedding[1:].T.reshape(1, -1, *tower.grid_size).float()
-        resized = F.interpolate(trained, (rows, columns), mode="bicubic")[0].flatten(1).T
-        positions = torch.cat([(tower.class_embedding + tower.positional_embedding[0])[None], resized])
+        stretched = F.interpolate(trained, (rows, columns), mode="bicubic")[0].flatten(1).T
+        positions = torch.cat([(tower.class_embedding + tower.positional_embedding[0])[None], stretched])
         places = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).float()
         width = min(_LOCALITY_PATCHES, _LOCALITY_SHARE * min(rows, columns))
         locality = _LOCALITY * torch.exp(-torch.cdist(places, places).square() / (2 * width**2))

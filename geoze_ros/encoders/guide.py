@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geoze_ros.encoders.clip_model import loading
 from geoze_ros.encoders.pixels import grid_shape, model_input
-from geoze_ros.errors import GeozeError, one_line
 
 _FINER = 1.43
 _SHARPNESS = 14.0
@@ -20,13 +20,8 @@ class Guide:
     def __init__(self, name: str, device: torch.device, precision: torch.dtype) -> None:
         import timm
 
-        try:
+        with loading(name, "that it names a timm ViT"):
             self._model: Any = timm.create_model(name, pretrained=True, dynamic_img_size=True)
-        except Exception as error:  # hub, network and checkpoint errors share no base class
-            raise GeozeError(
-                f"cannot load guide {name}: set `guide` to a timm ViT, "
-                f"and connect to huggingface.co once for the download ({one_line(error)})"
-            ) from error
         self._model.to(device, precision).eval().requires_grad_(False)
 
     def smooth(self, image: np.ndarray, features: Tensor) -> Tensor:

@@ -21,14 +21,15 @@ def grid_shape(image: np.ndarray, short_side: float) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
+def resized(image: np.ndarray, grid: tuple[int, int], patch: int) -> np.ndarray:
+    height, width = grid[0] * patch, grid[1] * patch
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if height < len(image) else cv2.INTER_CUBIC)
+
+
 def model_input(
     image: np.ndarray, grid: tuple[int, int], patch: int, statistics: Mapping[str, Any], like: Tensor
 ) -> Tensor:
     """The whole image, resized and normalised: (1, 3, height, width), with the type and device of `like`."""
-    height, width = grid[0] * patch, grid[1] * patch
-    resized = cv2.resize(
-        image, (width, height), interpolation=cv2.INTER_AREA if height < len(image) else cv2.INTER_CUBIC
-    )
-    pixels = torch.from_numpy(resized).to(like.device) / 255
+    pixels = torch.from_numpy(resized(image, grid, patch)).to(like.device) / 255
     pixels = (pixels - pixels.new_tensor(statistics["mean"])) / pixels.new_tensor(statistics["std"])
     return pixels.permute(2, 0, 1)[None].to(like.dtype)

@@ -14,12 +14,13 @@ from geoze_ros.query.colours import packed_rgb
 
 # More programs read float than double, but past this many metres it no longer holds millimetres.
 _FLOAT_REACH = 8192
+_UNLABELLED = np.zeros(3, np.uint8)  # the colour of label -1
 
 
 def write_cloud(path: Path, cloud: LabelledCloud, camera_colours: bool = False) -> None:
     """x, y, z, a colour, label and confidence, in the format that the suffix names."""
     check_cloud_path(path)
-    colours = cloud.colours if camera_colours else cloud.palette[cloud.labels]
+    colours = cloud.colours if camera_colours else np.vstack([cloud.palette, _UNLABELLED])[cloud.labels]
     real = "<f4" if np.abs(cloud.positions).max(initial=0) < _FLOAT_REACH else "<f8"
     names = [
         f"label {index} {name.encode('ascii', 'backslashreplace').decode()}" for index, name in enumerate(cloud.names)

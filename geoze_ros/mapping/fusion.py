@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.errors import FrameError
+from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.mapping.store import Store
 
 # The map remembers about this many views, so that it can still change.
-_VOXEL_VIEWS, _CELL_VIEWS = 20.0, 10.0
+VOXEL_VIEWS, _CELL_VIEWS = 20.0, 10.0
 _COLOUR_PIXELS = 180
 
 
@@ -22,7 +22,7 @@ def fuse_geometry(store: Store, sighting: Sighting) -> None:
     cells = store.ensure_cells(sighting.cell_keys)
     rows = store.ensure_voxels(sighting.keys, cells[sighting.cell_of_voxel], sighting.places)
     weight = voxels.read("weight", rows) + 1
-    voxels.write("weight", rows, weight.clamp(max=_VOXEL_VIEWS))
+    voxels.write("weight", rows, weight.clamp(max=VOXEL_VIEWS))
 
     colours = _thumbnail_colours(sighting.view.image, sighting.spots)
     for name, values in (("position", sighting.positions), ("colour", colours), ("to_sensor", sighting.to_camera)):
@@ -33,6 +33,11 @@ def fuse_features(store: Store, sighting: Sighting, grid: Tensor) -> None:
     """Blend in a view's patch features, (rows, columns, dimension), which span its whole image."""
     if not np.array_equal(sighting.origin, store.origin):  # the map has moved on while the image was encoded
         return
+    if grid.ndim != 3 or grid.shape[2] != store.dimension or not grid.numel():
+        raise GeozeError(
+            f"the encoder gave a grid of shape {tuple(grid.shape)}: it must be (rows, columns, {store.dimension})"
+        )
+    grid = grid.detach().to(store.centre)
     if not grid.sum().isfinite():
         raise FrameError("encoder", "the encoder gave features that are not finite: set `precision` to fp32")
     if not store.centre.any():
@@ -45,12 +50,8 @@ def fuse_features(store: Store, sighting: Sighting, grid: Tensor) -> None:
     present, rows = store.occupied_cells(sighting.cell_keys)
     seen, gain = _cell_features(sighting, grid).index_select(0, present), sighting.cell_weights[present]
     cells, weight = store.cells, store.cells["weight"][rows]
-    fused = store.vectors("fused", rows).lerp_(seen, (gain / (weight + gain))[:, None])
-    store.set_vectors("fused", rows, fused)
+    store.set_fused(rows, store.vectors("fused", rows).lerp_(seen, (gain / (weight + gain))[:, None]))
     cells["weight"][rows] = torch.minimum(weight + gain, torch.maximum(weight, _CELL_VIEWS * gain))
-    cells["is_stale"][rows] = True
-    raw = (~cells["is_refined"][rows]).nonzero()[:, 0]
-    store.show(rows[raw], fused.index_select(0, raw))
 
 
 def _cell_features(sighting: Sighting, grid: Tensor) -> Tensor:

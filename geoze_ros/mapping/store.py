@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geoze_ros.mapping.keys import REACH, KeyIndex, cube_steps, key_steps, pack, unpack
+from geoze_ros.mapping.quantising import quantise
 from geoze_ros.mapping.table import Layout, Table
 from geoze_ros.mapping.trail import Trail
 
@@ -202,11 +203,15 @@ class Store:
         return self.cells.read(name, rows).mul_(self.cells[f"{name}_scale"][rows, None]).add_(self.centre)
 
     def set_vectors(self, name: str, rows: Tensor, vectors: Tensor) -> None:
-        rest = vectors - self.centre
-        scale = torch.maximum(rest.amax(dim=1), -rest.amin(dim=1)).clamp_(min=1e-12) / 127
-        levels = rest.mul_(1 / scale[:, None]).round_().to(torch.int16).to(torch.int8)  # far faster than directly
+        levels, self.cells[f"{name}_scale"][rows] = quantise(vectors - self.centre)
         self.cells[name].index_copy_(0, rows, levels)
-        self.cells[f"{name}_scale"][rows] = scale
+
+    def set_fused(self, rows: Tensor, fused: Tensor) -> None:
+        """Cells that have no refined feature yet show the fused one meanwhile."""
+        self.set_vectors("fused", rows, fused)
+        self.cells["is_stale"][rows] = True
+        raw = (~self.cells["is_refined"][rows]).nonzero()[:, 0]
+        self.show(rows[raw], fused.index_select(0, raw))
 
     def show(self, rows: Tensor, features: Tensor) -> None:
         """Set what the voxels of some superpoints are labelled and found by."""

@@ -43,7 +43,7 @@ class Window:
         drift = (sensor - store.origin) / store.voxel_size
         can_roll = 0 < self._radius / store.voxel_size < REACH / 4
         if len(store) == 0 or (can_roll and np.abs(drift).max() > REACH / 2):
-            store.shift_origin(np.round(drift / (store.cell_size * _ORIGIN_STEP)) * _ORIGIN_STEP)
+            move_origin_near(store, sensor)
 
     def admit(self, store: Store, sighting: Sighting) -> None:
         if self._rolling or len(store) + len(sighting.keys) <= self._cap:
@@ -66,6 +66,11 @@ class Window:
             unwanted = torch.empty_like(store.cells["is_stale"])
             unwanted[order] = (store.cells["voxels"] >= 0).sum(dim=1)[order].cumsum(0) > (1 - _SLACK) * self._cap
             store.remove_cells(unwanted)
+
+
+def move_origin_near(store: Store, position: np.ndarray) -> None:
+    steps = np.round((position - store.origin) / (store.voxel_size * store.cell_size * _ORIGIN_STEP))
+    store.shift_origin(steps * _ORIGIN_STEP)
 
 
 def _distances(store: Store, sensor: np.ndarray) -> torch.Tensor:

@@ -19,16 +19,26 @@ def upright_box(positions: np.ndarray, voxel_size: float, to_frame: np.ndarray) 
     yaw = _yaw(offsets[:: len(offsets) // _SAMPLE + 1, :2])
     axes = upright_pose(mean, yaw)[:3, :3]
     local = axes.T @ offsets.T
-    low, high = local.min(axis=1), local.max(axis=1)
+    low, high = _bulk(local)
+    low, high = (
+        np.maximum(low - 2 * voxel_size, local.min(axis=1)),
+        np.minimum(high + 2 * voxel_size, local.max(axis=1)),
+    )
     size = high - low + voxel_size
     if size[1] > size[0]:
         yaw, size = yaw - np.copysign(np.pi / 2, yaw - 1e-9), size[[1, 0, 2]]
     return Box(Pose.of(to_frame @ upright_pose(mean + axes @ (low + high) / 2, yaw)), tuple(size.tolist()))
 
 
+def _bulk(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The range along the last axis, without the few stray points that trail from a depth edge."""
+    ordered, strays = np.sort(values), values.shape[-1] // 40
+    return ordered[..., strays], ordered[..., -1 - strays]
+
+
 def _yaw(xy: np.ndarray) -> float:
     """That of the box whose sides the points lie nearest to. The smallest box would lie across an L, as of a car."""
     along = _AXES @ xy.T
-    low, high = along.min(axis=2, keepdims=True), along.max(axis=2, keepdims=True)
-    inset = np.minimum(*np.minimum(along - low, high - along)).mean(axis=1)
+    low, high = _bulk(along)
+    inset = np.abs(np.minimum(*np.minimum(along - low[..., None], high[..., None] - along))).mean(axis=1)
     return float(_YAWS[(inset + 1e-9 * np.abs(_YAWS)).argmin()])

@@ -38,10 +38,11 @@ class Labeller:
             confidence, label = self.confidences(store, rows).max(dim=1)
             cells["label"][rows], cells["confidence"][rows] = label.short(), confidence.half()
 
-    def confidences(self, store: Store, rows: Tensor) -> Tensor:
-        """The chance of each label, for each of some cells. After `update`."""
-        scores = self._scorer(store, rows)
+    def confidences(self, store: Store, rows: Tensor, features: Tensor | None = None) -> Tensor:
+        """The chance of each label, for each of some cells or for other `features` in their places. After `update`."""
+        scores = self._scorer(store, rows, features)
         if not self._prototypes:
             return (_CONFIDENCE_SCALE * scores).softmax(dim=1)
-        scores += self._prototype_weight * self._prototypes.likeness(store.vectors("feature", rows))
+        features = store.vectors("feature", rows) if features is None else features
+        scores += self._prototype_weight * self._prototypes.likeness(features)
         return (_CONFIDENCE_SCALE_WITH_PROTOTYPES * scores).softmax(dim=1)

@@ -24,8 +24,9 @@ _CORE, _EXTENT = 0.25, 1.3
 _LAG = 0.2
 # A piece's peak is what this many of its voxels reach.
 _PEAK_VOXELS = 25
-# A core of this many voxels keeps half its score.
-_HALF_SCORE_VOXELS = 15
+# A core of this many voxels keeps half its score; or of fewer, if they are larger than this many metres.
+_HALF_SCORE_VOXELS, _HALF_SCORE_SIZE = 15, 0.05
+_LEAST_VOXELS = 6
 # In voxels: the distance at which parts touch, and the gap that scan lines or a thing's own shadow may leave in it.
 _TOUCH, _GAP = 1.9, 3.5
 # A part this many times smaller than one within the gap belongs to it.
@@ -91,7 +92,9 @@ def find_things(found: Candidates, voxel_size: float, threshold: float, limit: i
     kept &= (core > 0) | ((found.odds > peaks - _EXTENT) & (found.lags < lags[islands] + _LAG))
     groups = parts.groups(kept)
     core = parts.counts * (kept & (found.odds > parts.peaks(groups) - _CORE))
-    scores = np.bincount(groups, core * found.scores) / (np.bincount(groups, core) + _HALF_SCORE_VOXELS)
+    half = _HALF_SCORE_VOXELS * min(1, _HALF_SCORE_SIZE / voxel_size)
+    scores = np.bincount(groups, core * found.scores) / (np.bincount(groups, core) + half)
+    scores *= np.bincount(groups, parts.counts) >= _LEAST_VOXELS
 
     things: list[Thing] = []
     group_of_voxel = groups[found.owners]
@@ -179,5 +182,5 @@ def _point_on(positions: np.ndarray, voxel_size: float) -> np.ndarray:
 
 def _is_spill(score: float, voxels: int, centre: np.ndarray, sources: np.ndarray) -> bool:
     """A patch is coarser than a thing's outline, so scraps of what lies behind the thing take its features."""
-    smaller = np.where(score < 0.7 * sources[:, 0], 4, 10) * voxels < sources[:, 1]
+    smaller = np.where(score < 0.85 * sources[:, 0], 4, 10) * voxels < sources[:, 1]
     return bool((smaller & (np.linalg.norm(sources[:, 3:] - centre, axis=1) < 1.2 * sources[:, 2])).any())

@@ -32,6 +32,7 @@ class Scorer:
             for name in label.synonyms or [name for name in synonyms_of(label.name) if name not in taken]
         ]
         self.texts = encoder.encode_text([label.name for label in labels] + [name for _, name in extras], remember)
+        self.texts = self.texts * (getattr(encoder, "logit_scale", LOGIT_SCALE) / LOGIT_SCALE)
         self._count = len(labels)
         self._owners = torch.tensor([index for index, _ in extras], dtype=torch.long, device=self.texts.device)
         surfaces = [_surface(label) for label in labels]
@@ -41,8 +42,9 @@ class Scorer:
             for table in (_FOR, _AGAINST)
         )
 
-    def __call__(self, store: Store, rows: Tensor | slice) -> Tensor:
-        cosines = store.cosines(rows, self.texts)
+    def __call__(self, store: Store, rows: Tensor | slice, features: Tensor | None = None) -> Tensor:
+        """Of some cells, or of other `features` in their places."""
+        cosines = store.cosines(rows, self.texts) if features is None else features @ self.texts.T
         scores = cosines[:, : self._count]
         scores = scores.scatter_reduce(1, self._owners.expand(len(scores), -1), cosines[:, self._count :], "amax")
         if store.is_upright:

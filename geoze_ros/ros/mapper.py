@@ -5,18 +5,15 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
 from std_msgs.msg import Header
 
 from geoze_ros.config import Config
-from geoze_ros.device import choose_device
-from geoze_ros.encoders import Encoder
-from geoze_ros.encoders.clip import ClipEncoder
+from geoze_ros.encoders import Encoder, make_encoder
 from geoze_ros.errors import GeozeError
-from geoze_ros.live import LiveMapping
+from geoze_ros.live import Encode, LiveMapping
 from geoze_ros.query.colours import Legend
 from geoze_ros.query.lexicon import BACKGROUND
 from geoze_ros.query.vocabulary import parse_labels
@@ -30,11 +27,11 @@ from geoze_ros.sensors.poses import stamp_ns
 
 
 class Mapper:
-    """One thread changes the map; another reads it and calls `set_labels`. Images are encoded in `encoding`."""
+    """One thread changes the map; another reads it and calls `set_labels`."""
 
-    def __init__(self, settings: dict[str, Any], outputs: Outputs, encoding: Executor) -> None:
+    def __init__(self, settings: dict[str, Any], outputs: Outputs, encode: Encode) -> None:
         self._settings, self._config = settings, Config.load(settings)
-        self._outputs, self._encoding = outputs, encoding
+        self._outputs, self._encode = outputs, encode
         self._encoder: Encoder
         self.live: LiveMapping | None = None
         self._chosen_labels: Sequence[str] | None = None
@@ -52,7 +49,7 @@ class Mapper:
     def start(self) -> None:
         """Load the model, and the map to resume if there is one."""
         config = self._config
-        self._encoder = ClipEncoder(config, choose_device(config.device))
+        self._encoder = make_encoder(config, for_images=not config.remote_encoder)
         self._encoder.encode_text(BACKGROUND, remember=True)  # or the first query would wait for it
         if config.map_name and map_path(config.map_folder, config.map_name).exists():
             self.open(config.map_name)
@@ -73,7 +70,7 @@ class Mapper:
         self.begin(scene.config)
 
     def open(self, name: str) -> None:
-        of_the_file = ("voxel_size", "cell_size", "fixed_frame")
+        of_the_file = ("voxel_size", "cell_size", "fixed_frame", "encoder")
         settings = {name: value for name, value in self._settings.items() if name not in of_the_file}
         settings |= {"map_name": self._config.map_name}
         path = map_path(self._config.map_folder, name)
@@ -170,7 +167,7 @@ class Mapper:
         with self._lock:
             scene.legend = self._legend if self._legend.colours else scene.legend
             scene.set_labels(self._chosen_labels or [str(label) for label in scene.vocabulary])
-            self.live, self.header = LiveMapping(scene, self._encoding), Header(frame_id=scene.config.fixed_frame)
+            self.live, self.header = LiveMapping(scene, self._encode), Header(frame_id=scene.config.fixed_frame)
             self._has_features, self._newest = len(scene) > 0, None
             self._outputs.note_map(is_another=True)
             self._outputs.cloud.has_news = self._has_features

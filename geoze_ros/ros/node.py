@@ -14,6 +14,7 @@ from std_msgs.msg import String
 
 from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError, describe
+from geoze_ros.live import encoding_in
 from geoze_ros.query.vocabulary import read_vocabulary
 from geoze_ros.ros.answers import Answers
 from geoze_ros.ros.diagnostics import Diagnostics
@@ -21,6 +22,7 @@ from geoze_ros.ros.map_folder import map_path
 from geoze_ros.ros.mapper import Mapper
 from geoze_ros.ros.outputs import Outputs
 from geoze_ros.ros.parameters import take_settings
+from geoze_ros.ros.remote import RemoteEncoder
 from geoze_ros.ros.sensors import SensorWatch
 from geoze_ros.ros.services import serve
 from geoze_ros.ros.views import Views
@@ -37,7 +39,9 @@ class GeozeNode(Node):
         config = _checked(settings)
         self._workers = self._mapping, encoding, self._answering = start_workers()
         outputs = Outputs(self)
-        self._mapper = Mapper(settings, outputs, encoding)
+        self._mapper = Mapper(
+            settings, outputs, RemoteEncoder(self).encode if config.remote_encoder else encoding_in(encoding)
+        )
         self._diagnostics = Diagnostics(self, self._mapper)
         self._sensors = SensorWatch(self, settings, self._diagnostics.report)
         self._views = views = Views(self._mapper, outputs, config.grid_labels, self.get_logger().info)
@@ -57,7 +61,7 @@ class GeozeNode(Node):
         self._next_frame = self._next_tidy = time.monotonic()
         self._next_save = time.monotonic() + config.autosave_period
         self._wake = self.create_guard_condition(self._feed_mapper)
-        self.get_logger().info(f"Loading {config.model}. The first run downloads the weights.")
+        self.get_logger().info(f"Loading encoder {config.encoder}. The first run downloads the weights.")
         self._start(self._load, vital=True)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
         self.create_timer(_TICK, self._feed_mapper, clock=steady)

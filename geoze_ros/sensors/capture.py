@@ -53,7 +53,7 @@ class Capture:
         views = []
         for reading in self.colours:
             image = decode_colour(reading.message)
-            views.append(View(image, reading.camera(image), reading.pose, reading.topic))
+            views.append(View(image, reading.camera(image), reading.pose, reading.topic, reading.message.header))
         return Frame(points, self.ranges.pose, views, stamp_ns(self.ranges.message) / 1e9)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class View:
     camera: Camera
     pose: np.ndarray
     name: str = "camera"
+    header: Any = None  # of the message that it came from
 
     def __post_init__(self) -> None:
         self.pose = checked_pose(self.pose)

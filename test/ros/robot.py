@@ -74,6 +74,14 @@ class Robot:
                 subprocess.Popen(each, stdout=log, stderr=log, start_new_session=True) for each in commands
             ]
 
+    def run(self, program, *arguments):
+        """Another of the package's executables, with a log of its own."""
+        path = Path(os.environ["GEOZE_PREFIX"], "lib", "geoze_ros", program)
+        with self.log_path.with_name(f"{program}.log").open("a") as log:
+            process = subprocess.Popen([path, "--ros-args", *arguments], stdout=log, stderr=log, start_new_session=True)
+        self.processes.append(process)
+        return process
+
     def stop(self):
         """Ctrl-C, as a terminal sends it. Returns the exit codes."""
         for process in self.processes:
@@ -113,7 +121,7 @@ class Robot:
     def listen(self, kind, name, qos=1):
         """The list that a topic's messages will be added to."""
         heard = []
-        self.node.create_subscription(kind, f"/geoze/{name}", heard.append, qos)
+        self.node.create_subscription(kind, name if name[0] == "/" else f"/geoze/{name}", heard.append, qos)
         return heard
 
     def say(self, topic, message):
@@ -175,6 +183,8 @@ class Robot:
 
     def _on_diagnostics(self, message):
         (status,) = message.status
+        if status.hardware_id != "/geoze":
+            return
         self.statuses.append({"message": status.message} | {each.key: each.value for each in status.values})
 
     def _add(self, topic, frame, message, qos=5):

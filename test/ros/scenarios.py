@@ -9,15 +9,17 @@ import pytest
 import rclpy
 import yaml
 from geometry_msgs.msg import Point, PointStamped
-from geoze_ros.msg import Matches
+from geoze_ros.msg import FeatureGrid, Keyframe, Matches
 from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
 from nav_msgs.msg import OccupancyGrid
+from scipy.spatial import KDTree
 from sensor_msgs.msg import Image, PointCloud2
 from std_msgs.msg import Header, String
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 from world import MOTORCYCLE, shifted
 
+from geoze_ros import Config, Frame, Scene
 from geoze_ros.ros.messages import coordinates, filled, image_message
 from ros.robot import BASE, LATCHED, Robot
 from ros.workspace import ROOT
@@ -197,6 +199,44 @@ def test_what_rviz_shows(robot):
     robot.wait(lambda: sum(match.voxels > 200 for match in standing[-1].matches) == 2)
     robot.say("/geoze/query/text", String(data="мотоцикл"))
     robot.wait(lambda: "not English" in standing[-1].message and not markers("boxes"))
+
+
+def test_one_encoder_node_serves_two_robots_and_may_vanish(robot):
+    robot.launch(labels=LABELS, remote_encoder=True)
+    named = ["rgb:=/camera/color/image_raw", "depth:=/camera/aligned_depth_to_color/image_raw", "remote_encoder:=true"]
+    second = robot.run("geoze_node", "-r", "__ns:=/second", *(part for pair in named for part in ("-p", pair)))
+    robot.watch_cloud(), robot.send_mounts()
+    others, grids = robot.listen(PointCloud2, "/second/geoze/cloud"), robot.listen(FeatureGrid, "features")
+    keyframes = robot.listen(Keyframe, "keyframes")
+    robot.add_colour(), robot.add_depth(), robot.add_info()
+    robot.wait(lambda: "no encoder node answers" in robot.log)
+
+    encoder = robot.run("encoder_node")
+    check_motorcycle(robot, IN_ODOM, label=1)
+    robot.wait(lambda: others and others[-1].width > 1000 and grids)
+    second.terminate()
+    assert grids[0].header in [each.image.header for each in keyframes] and grids[0].header.frame_id == "optical"
+    assert len(grids[0].levels) < 200_000 and len(keyframes[0].image.data) < 250_000
+
+    alone = Scene(Config(labels=LABELS))
+    millimetres = (np.nan_to_num(robot.depth) * 1000).astype(np.uint16)
+    alone.integrate(Frame.from_rgbd(robot.image, millimetres, robot.camera, BASE @ robot.mount))
+    alone.refine()
+    expected, points = alone.label(), robot.points()
+    nearest = KDTree(expected.positions).query(np.stack([points[axis] for axis in "xyz"], axis=1))[1]
+    assert len(points) > 0.99 * len(expected) and (points["label"] == expected.labels[nearest]).mean() > 0.99
+
+    encoder.kill()
+    since, robot.base = len(robot.statuses), shifted(6, 0, 0) @ BASE
+    robot.wait(lambda: any("no encoder node answers" in each["message"] for each in robot.statuses[since:]))
+    assert (
+        int(robot.statuses[-1]["voxels"]) > 1.8 * len(points) and len(robot.call(Query, text="motorcycle").matches) == 1
+    )
+    encoder = robot.run("encoder_node", "-p", "model:=ViT-B-32-quickgelu")
+    robot.wait(lambda: any("other weights" in each["message"] for each in robot.statuses[since:]))
+    encoder.terminate()
+    robot.run("encoder_node")
+    robot.wait(lambda: len(robot.call(Query, text="motorcycle").matches) == 2)
 
 
 def test_demo(robot):

@@ -1,0 +1,87 @@
+"""Loads open_clip models."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from geoze_ros.errors import GeozeError, one_line
+
+
+@dataclass
+class ClipModel:
+    network: Any
+    tokenizer: Any
+    fingerprint: str
+
+
+def load_clip(name: str, pretrained: str, device: torch.device) -> ClipModel:
+    """`name` is an architecture, which needs `pretrained`, or a hub id or folder, which brings its weights."""
+    import open_clip  # takes seconds, and code that brings its own encoder does not need it
+
+    source = _source(name)
+    if source == name and ":" not in name and not pretrained:
+        raise GeozeError(f"model {name} has no weights: set `pretrained` to a tag such as openai, or to a file")
+    weights = None if ":" in source else pretrained
+    with loading(f"model {name}" + (f" with weights {weights!r}" if weights else ""), "`model` and `pretrained`"):
+        # open_clip only warns when weights were trained with another activation than the architecture's.
+        quick = bool(weights and open_clip.get_pretrained_cfg(source, weights).get("quick_gelu"))
+        with WithoutRandomWeights():
+            network = open_clip.create_model(source, weights, force_quick_gelu=quick, require_pretrained=True)
+        tokenizer = open_clip.get_tokenizer(source)
+        if not weights:  # the same model is the same wherever it is kept
+            layout = open_clip.get_model_config(source)
+            name = next((each for each in open_clip.list_models() if open_clip.get_model_config(each) == layout), "")
+    network.eval().requires_grad_(False)
+    digest = hashlib.sha256(name.encode() + b"".join(part.numpy().tobytes() for part in _projections(network)))
+    return ClipModel(network.to(device), tokenizer, digest.hexdigest()[:16])
+
+
+@contextmanager
+def loading(what: str, settings: str) -> Iterator[None]:
+    """Around a download, or a read of weights."""
+    logging.disable(logging.ERROR)  # open_clip and the hub client log at length what they then raise
+    try:
+        yield
+    except GeozeError:
+        raise
+    except Exception as error:  # hub, network, file and checkpoint errors share no base class
+        raise GeozeError(
+            f"cannot load {what}: check {settings}, and run `geoze download` once with a connection to "
+            f"huggingface.co ({one_line(error)})"
+        ) from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+class WithoutRandomWeights(torch.overrides.TorchFunctionMode):
+    """Drawing weights that the checkpoint then replaces takes longer than all the rest of loading."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
+
+
+def _source(name: str) -> str:
+    """As open_clip spells it. It takes the slash of "ViT-B/16" for a dash."""
+    folder = Path(name).expanduser()
+    if "/" not in name or ":" in name:
+        return name
+    if folder.is_dir() or name.startswith(("/", "~", ".")):
+        return f"local-dir:{folder}"
+    return name if name.startswith("ViT-") else f"hf-hub:{name}"
+
+
+def _projections(network: Any) -> list[torch.Tensor]:
+    parts = [getattr(network.visual, "proj", None), getattr(network, "text_projection", None)]
+    if all(isinstance(part, torch.Tensor) for part in parts):
+        return [part for part in parts if part is not None]
+    return [parameter for parameter in network.parameters() if parameter.ndim == 1]

@@ -1,0 +1,1 @@
+"""Point clouds from files, whose features were worked out elsewhere."""

@@ -1,0 +1,64 @@
+"""Encodes the keyframes of every mapper that it can see, each in turn."""
+
+from __future__ import annotations
+
+import array
+from typing import Any
+
+from rclpy.node import Node
+
+from geoze_ros.config import Config
+from geoze_ros.encoders import make_encoder
+from geoze_ros.encoders.packing import pack_grid
+from geoze_ros.errors import describe
+from geoze_ros.msg import FeatureGrid, Keyframe
+from geoze_ros.ros.feed import LATCHED
+from geoze_ros.ros.main import run
+from geoze_ros.ros.parameters import take_settings
+from geoze_ros.sensors.images import decode_colour
+
+
+class EncoderNode(Node):
+    def __init__(self) -> None:
+        super().__init__("geoze_encoder", automatically_declare_parameters_from_overrides=True)
+        self._encoder = make_encoder(Config.load(take_settings(self)))
+        self._links: dict[str, tuple[Any, Any]] = {}
+        self.create_timer(0.5, self._find_mappers)
+        self.get_logger().info("Model ready")
+
+    def _find_mappers(self) -> None:
+        """In a namespace it serves only the mappers there."""
+        scope = self.get_namespace().rstrip("/") + "/"
+        topics = {
+            topic
+            for topic, types in self.get_topic_names_and_types()
+            if "geoze_ros/msg/Keyframe" in types and topic.startswith(scope) and self.count_publishers(topic)
+        }
+        for topic in self._links.keys() - topics:
+            publisher, subscription = self._links.pop(topic)
+            self.destroy_subscription(subscription), self.destroy_publisher(publisher)
+        for topic in topics - self._links.keys():
+            publisher = self.create_publisher(FeatureGrid, f"{topic.rpartition('/')[0]}/features", LATCHED)
+            self._links[topic] = publisher, self.create_subscription(Keyframe, topic, self._answer(publisher), LATCHED)
+            self.get_logger().info(f"Serving {topic}")
+
+    def _answer(self, publisher: Any) -> Any:
+        return lambda keyframe: publisher.publish(self._encode(keyframe))
+
+    def _encode(self, keyframe: Keyframe) -> FeatureGrid:
+        message = FeatureGrid(header=keyframe.image.header, encoder=self._encoder.fingerprint)
+        try:
+            size = Config(image_size=keyframe.size).image_size
+            grid = self._encoder.encode_image(decode_colour(keyframe.image), size)
+            mean, scales, levels = pack_grid(grid)
+        except Exception as error:  # one robot's bad image must not end the service for the others
+            message.error = describe(error)
+            return message
+        message.rows, message.columns = grid.shape[:2]
+        message.mean, message.scales = array.array("f", mean.tobytes()), array.array("f", scales.tobytes())
+        message.levels = array.array("B", levels)
+        return message
+
+
+def main() -> int:
+    return run(EncoderNode)
