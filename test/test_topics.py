@@ -62,7 +62,7 @@ def camera(namespace, *images):
                 "/ouster/points",
                 "/ouster/range_image",
                 "/debug",
-                "/geoze/cloud",
+                *(f"/geoze/{name}" for name in ("cloud", "scan", "query/cloud", "overlay")),
             ],
             "rgb /a/image_raw, /b/image_raw; cloud /ouster/points",
         ),

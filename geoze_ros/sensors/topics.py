@@ -64,9 +64,10 @@ def find_rig(types: Mapping[str, str], config: Config) -> Rig:
     clouds = _named(config.cloud, "cloud", all_clouds)
     if not depths and not clouds:
         depths, clouds = _find_range_sensors(
-            images, [each for each in all_clouds if not _is_our_map(each, types)], all_infos
+            images, [each for each in all_clouds if not _is_our_output(each, types)], all_infos
         )
     if not colours:
+        images = [topic for topic in images if not _is_our_output(topic, types)]
         found = [topic for topic in images if _TRANSPORT.sub("", topic) not in depths and not _is_depth(topic)]
         colours = _one_per_camera(
             [topic for topic in found if topic not in depths and not _NOT_COLOUR.search(topic)], all_infos
@@ -140,8 +141,9 @@ def _partner(depth: str, colours: list[str]) -> str:
     return max(colours, key=lambda colour: (_shared_parts(depth, colour), _namespace(colour).endswith(_COLOUR_NAMES)))
 
 
-def _is_our_map(topic: str, types: Mapping[str, str]) -> bool:
-    return topic.endswith("/geoze/cloud") or types.get(f"{_namespace(topic)}/labels") == "geoze_ros/msg/LabelSet"
+def _is_our_output(topic: str, types: Mapping[str, str]) -> bool:
+    node = re.sub(r"/(query/cloud|cloud|scan|parts|overlay(/compressed)?)$", "", topic)
+    return node != topic and (node.endswith("/geoze") or types.get(f"{node}/labels") == "geoze_ros/msg/LabelSet")
 
 
 def _is_depth(topic: str) -> bool:

@@ -98,7 +98,7 @@ class Robot:
     def log(self):
         return self.log_path.read_text()
 
-    def wait(self, condition, seconds=180):
+    def wait(self, condition, seconds=120):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, f"timed out; the node said:\n{self.log}"
