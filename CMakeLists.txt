@@ -14,11 +14,13 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/LabelSet.msg
   msg/Match.msg
   msg/Matches.msg
+  msg/Part.msg
   msg/PointLabels.msg
   srv/LabelPoints.srv
   srv/LoadMap.srv
   srv/Query.srv
   srv/SaveMap.srv
+  srv/SegmentParts.srv
   srv/SetLabels.srv
   DEPENDENCIES geometry_msgs sensor_msgs std_msgs
 )

@@ -18,6 +18,7 @@ _HOMES = {
     "Recording": "bag.recording",
     "Request": "query.request",
     "Scene": "scene",
+    "Shape": "shapes.shape",
     "View": "sensors.frame",
 }
 __all__ = list(_HOMES)

@@ -15,6 +15,11 @@ from geoze_ros.errors import GeozeError, one_line
 from geoze_ros.files import read_text
 
 PRESETS = Path(__file__).parent / "presets"
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "part_method": ("prototypes", "geoze", "cops", "none"),
+    "views": (6, 10, 48),
+    "rendering": ("auto", "depth", "colour"),
+}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -90,6 +95,11 @@ class Config:
     map_name: str = _setting("", "The node resumes the map of this name, and saves it as it goes and when it ends.")
     autosave_period: float = _setting(60.0, "Time between those saves.", "s", (1, 86400))
 
+    part_method: str = _setting("prototypes", "For parts: `prototypes`, `geoze`, `cops` or `none`.")
+    part_features: str = _setting("vit_small_patch14_dinov2.lvd142m", "The timm ViT whose features COPS clusters.")
+    views: int = _setting(10, "An object is rendered from 6, 10 or 48 sides.", "", (6, 48))
+    rendering: str = _setting("auto", "`depth`, `colour`, or `auto` for colour if the object has more than one.")
+
     refine: bool = _setting(True, "Refine the fused features. Off, none of the settings below applies.")
     superpoint_iterations: int = _setting(1, "Rounds of optimal transport.", "", (1, 100))
     sinkhorn_iterations: int = _setting(1, "Rounds of each Sinkhorn normalisation.", "", (0, 100))
@@ -112,6 +122,11 @@ class Config:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            object.__setattr__(self, name, value := value.strip().lower() if isinstance(value, str) else value)
+            if value not in choices:
+                raise GeozeError(f"{name} is {value!r}: set it to one of {', '.join(map(str, choices))}")
         if self.min_range >= self.max_range:
             raise GeozeError(f"min_range is {self.min_range:g} and max_range {self.max_range:g}: raise max_range")
 

@@ -33,10 +33,12 @@ from geoze_ros.query.colours import Legend
 from geoze_ros.query.finder import Finder
 from geoze_ros.query.labels import Labeller
 from geoze_ros.query.readout import best_labels, checked_points, labelled_voxels
-from geoze_ros.query.request import Request, english_words
+from geoze_ros.query.request import Request, english_words, nothing_matches
 from geoze_ros.query.vocabulary import Label, read_vocabulary
 from geoze_ros.refine.update import update
 from geoze_ros.sensors.frame import Frame, checked_pose
+from geoze_ros.shapes.sample import LEAST_POINTS
+from geoze_ros.shapes.shape import Shape
 
 _POINTS_AT_ONCE = 4096
 
@@ -188,6 +190,22 @@ class Scene:
     def search(self, request: Request) -> Answer:
         """As `query`, with a heat map, and all in the map's frame."""
         return self._finder.answer(self.store, request, np.eye(4))
+
+    def shape_of(self, text: str | Request) -> Shape:
+        """The best answer to a query as an object of its own, in the map's frame, to find its parts."""
+        request = text if isinstance(text, Request) else Request(text)
+        things = self._finder.things(self.store, request, limit=1)[1]
+        if not things:
+            raise GeozeError(nothing_matches(request))
+        positions = things[0].positions
+        if len(positions) < LEAST_POINTS:
+            raise GeozeError(
+                f"the {request.name} has {len(positions)} voxels, too few points for parts: "
+                f"see more of it, or lower `voxel_size`, until it has {LEAST_POINTS}"
+            )
+        with self._lock:
+            colours = self.store.voxels["colour"][voxels_at(self.store, positions, radius=1)].cpu().numpy()
+        return Shape(positions, colours, config=Config.load(vars(self.config), "object"), encoder=self.encoder)
 
     def grid(self, words: str | Sequence[str]) -> Grid:
         """Marks what has one of the `words` as its label or, for a word outside the vocabulary, what a query finds."""

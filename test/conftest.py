@@ -7,9 +7,10 @@ from ros import workspace
 from world import ColourEncoder
 
 from geoze_ros import Config, Scene, scene
-from geoze_ros.cli import main
+from geoze_ros.cli import datasets, main
 from geoze_ros.device import choose_device
 from geoze_ros.encoders.clip import ClipEncoder
+from geoze_ros.shapes import shape
 
 DEVICES = [
     "cpu",
@@ -37,7 +38,8 @@ def data():
 @pytest.fixture
 def geoze(clip, monkeypatch, capsys, tmp_path):
     """Runs the command in a temporary folder, and returns its exit code, output and error lines."""
-    monkeypatch.setattr(scene, "make_encoder", lambda *_, **__: clip)
+    for module in (scene, shape, datasets):
+        monkeypatch.setattr(module, "make_encoder", lambda *_, **__: clip)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

@@ -53,7 +53,8 @@ def test_sparse_geoze_equals_the_dense_equations(seed, settings, device):
         )
 
     voxels, cells = inputs(*corner(seed), config, noisy, device)
-    surface = Surface.of_voxels(Graph.of_cells(voxels.keys), voxels.positions, voxels.colours, voxels.to_sensor)
+    graph = Graph.of_cells(voxels.keys)
+    surface = Surface.of_voxels(graph, voxels.positions, voxels.colours, voxels.to_sensor, graph)
     arrays = SimpleNamespace(**{name: values.double().cpu().numpy() for name, values in vars(surface).items()})
     raw = cells.features[voxels.home].double().cpu().numpy()
     expected = dense_geoze.geoze(unpack(voxels.keys).cpu().numpy(), arrays, raw, config)

@@ -21,7 +21,7 @@ def parser() -> Parser:
             group(added)
         return added
 
-    for add in (_add_mapping, _add_asking, _add_features, _add_scoring):
+    for add in (_add_mapping, _add_asking, _add_features, _add_objects, _add_scoring):
         add(command)
     return top
 
@@ -97,20 +97,38 @@ def _add_features(command: Command) -> None:
     refine.add_argument("--only", choices=["labels", "features"], help="write just one of the two")
 
 
+def _add_objects(command: Command) -> None:
+    results = _output("FILE", ".ply or .pcd; a .png goes beside it")
+    parts = command("parts", "objects", "label the parts of an object", _presets, _shape, results)
+    parts.add_argument("--name", required=True, help="what the object is; in a map, it is found by this")
+    command("classify", "objects", "say what an object is", _presets, _shape, _json("{label, names, confidences}"))
+
+
 def _add_scoring(command: Command) -> None:
     evaluate = command(
-        "eval", "scoring", "score a labelled cloud against labelled points", _json("{iou, miou, accuracy}")
+        "eval", "scoring", "score clouds or a data set of shapes", _presets, _labels, _json("the scores")
     )
-    evaluate.add_argument("cloud", type=Path, help="a PLY file with x, y, z and label, or a folder of them")
     evaluate.add_argument(
-        "truth", type=Path, help="another, an .npz with xyz and label, an OpenScene .pth, or a folder of them"
+        "cloud",
+        type=Path,
+        help="a PLY file with x, y, z and label, or a folder of them; or shapenetpart, modelnet40 or scanobjectnn",
     )
-    evaluate.add_argument("--labels", metavar="FILE|a,b,c", help="the labels' names (default: those in the cloud)")
+    evaluate.add_argument(
+        "truth", type=Path, help="another, an .npz with xyz and label, an OpenScene .pth, or a folder; or that data set"
+    )
     evaluate.add_argument(
         "--reach", type=float, default=0.25, metavar="M", help="farther from the cloud is wrong (0.25)"
     )
     evaluate.add_argument("--skip-unlabelled", action="store_true", help="points without a result do not count")
     evaluate.add_argument("--min-points", type=int, default=100, metavar="N", help="smaller classes are left out (100)")
+    evaluate.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth shape of a data set")
+
+
+def _shape(command: Parser) -> None:
+    command.add_argument("file", type=Path, help="a PLY, PCD, OBJ, STL, OFF or XYZ file")
+    command.add_argument("--labels", dest="words", required=True, metavar="FILE|a,b,c", help="the words to choose from")
+    command.add_argument("--up", default="z", help="the axis that points up; write --up=-y for a negative one (z)")
+    command.add_argument("--no-refine", action="store_true", help="use the views' features as they are")
 
 
 def _settings(command: Parser) -> None:
@@ -125,7 +143,7 @@ def _presets(command: Parser) -> None:
 
 
 def _labels(command: Parser) -> None:
-    command.add_argument("--labels", metavar="FILE|a,b,c", help="the vocabulary (default: the map's, or by the sensor)")
+    command.add_argument("--labels", metavar="FILE|a,b,c", help="the vocabulary (default: the input's own)")
     command.add_argument("--no-refine", action="store_true", help="label the fused features as they are")
 
 

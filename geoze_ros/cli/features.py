@@ -6,11 +6,13 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from geoze_ros.cli.common import check_new, settings_of
 from geoze_ros.config import Config
 from geoze_ros.encoders import make_encoder
+from geoze_ros.encoders.guide import shared_guide
 from geoze_ros.errors import GeozeError
 from geoze_ros.export.clouds import write_cloud
 from geoze_ros.files import replacing
@@ -25,6 +27,8 @@ def run_download(options: Namespace) -> None:
 
     config = Config.load(settings_of(options))
     make_encoder(config).encode_text(BACKGROUND, remember=True)
+    if config.part_method == "cops":
+        shared_guide(config.part_features, torch.device("cpu"))
     print(f"Encoder {config.encoder} is ready. For a machine without a network, copy {constants.HF_HUB_CACHE} there")
     print("and set HF_HUB_CACHE to the copy and HF_HUB_OFFLINE to 1.")
 

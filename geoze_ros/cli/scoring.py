@@ -13,6 +13,20 @@ from geoze_ros.query.vocabulary import read_vocabulary
 
 
 def run_eval(options: Namespace) -> None:
+    name = str(options.cloud).lower()
+    if name in ("shapenetpart", "modelnet40", "scanobjectnn"):
+        from geoze_ros.cli.datasets import score_data_set  # clouds are scored without PyTorch
+
+        each, totals = score_data_set(name, options)
+        if options.json:
+            print(json.dumps({"classes": each, **totals}))
+        else:
+            print_table([*each.items(), *totals.items()])
+    else:
+        _score_clouds(options)
+
+
+def _score_clouds(options: Namespace) -> None:
     pairs = _pairs(options.cloud, options.truth)
     names = read_labelled_points(pairs[0][0]).names or {}
     if options.labels:

@@ -45,6 +45,9 @@ class ClipEncoder:
             return image
         return ClipVision.shrink(self._tower, image, size)
 
+    def encode_whole(self, image: np.ndarray) -> Tensor:
+        return self.vision.whole(image)
+
     def encode_image(self, image: np.ndarray, size: int) -> Tensor:
         vision = self.vision
         pixels = vision.pixels(image, size)

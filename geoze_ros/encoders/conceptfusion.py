@@ -33,13 +33,13 @@ class ConceptFusionEncoder:
 
     def encode_image(self, image: np.ndarray, size: int) -> Tensor:
         rows, columns = grid_shape(image, size / _CELL_PIXELS)
-        whole, masks = self._clip.vision.whole(image), [mask.astype(np.uint8) for mask in self._segment(image)]
+        whole, masks = self._clip.encode_whole(image), [mask.astype(np.uint8) for mask in self._segment(image)]
         masks = [mask for mask in masks if mask.any()]
         if not masks:
             return whole.expand(rows, columns, -1)
         boxes = map(cv2.boundingRect, masks)
         regions = torch.stack(
-            [self._clip.vision.whole(image[y : y + high, x : x + wide]) for x, y, wide, high in boxes]
+            [self._clip.encode_whole(image[y : y + high, x : x + wide]) for x, y, wide, high in boxes]
         )
         cover = np.stack(
             [cv2.resize(mask.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA) for mask in masks]

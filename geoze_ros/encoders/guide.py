@@ -1,7 +1,8 @@
-"""Sharper borders from a self-supervised ViT: patches that it finds alike share their features."""
+"""A self-supervised ViT, such as DINOv2. It knows no words, but tells well which patches belong together."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,21 @@ class Guide:
             self._model: Any = timm.create_model(name, pretrained=True, dynamic_img_size=True)
         self._model.to(device, precision).eval().requires_grad_(False)
 
+    def features(self, image: np.ndarray, size: float) -> Tensor:
+        """Unit vectors (rows, columns, dimension), with the image's short side at `size` pixels."""
+        model, patch = self._model, self._model.patch_embed.patch_size[0]
+        grid = grid_shape(image, size / patch)
+        tokens = model.forward_features(model_input(image, grid, patch, model.pretrained_cfg, model.pos_embed))
+        return F.normalize(tokens[0, model.num_prefix_tokens :].float(), dim=1).unflatten(0, grid)
+
     def smooth(self, image: np.ndarray, features: Tensor) -> Tensor:
-        """`features` of an image, on a finer grid."""
-        model, grid = self._model, grid_shape(image, _FINER * min(features.shape[:2]))
-        pixels = model_input(image, grid, model.patch_embed.patch_size[0], model.pretrained_cfg, model.pos_embed)
-        tokens = F.normalize(model.forward_features(pixels)[0, model.num_prefix_tokens :].float(), dim=1)
+        """`features` of an image on a finer grid, where patches that this model finds alike share theirs."""
+        own = self.features(image, _FINER * min(features.shape[:2]) * self._model.patch_embed.patch_size[0])
+        tokens, grid = own.flatten(0, 1), own.shape[:2]
         values = F.interpolate(features.permute(2, 0, 1)[None], grid, mode="bilinear")[0].flatten(1).T
         return F.normalize((_SHARPNESS * tokens @ tokens.T).softmax(dim=1) @ values, dim=1).unflatten(0, grid)
+
+
+@functools.lru_cache(maxsize=1)
+def shared_guide(name: str, device: torch.device) -> Guide:
+    return Guide(name, device, torch.float32)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geoze_ros.encoders.sampling import bilinear_taps
 from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.mapping.store import Store
@@ -56,22 +57,11 @@ def fuse_features(store: Store, sighting: Sighting, grid: Tensor) -> None:
 
 def _cell_features(sighting: Sighting, grid: Tensor) -> Tensor:
     """The mean over each cell's points. Stray points at a depth edge are few, and so count for little."""
-    taps, weights = _bilinear_taps(sighting.spots, grid)
+    taps, weights = bilinear_taps(sighting.spots, grid)
     totals = torch.bincount(sighting.cell_of_voxel, sighting.counts)
     weights *= (sighting.counts / totals[sighting.cell_of_voxel])[:, None]
     starts = 4 * torch.searchsorted(sighting.cell_of_voxel, torch.arange(len(totals), device=grid.device))
     return F.embedding_bag(taps.flatten(), grid.flatten(0, 1), starts, per_sample_weights=weights.flatten(), mode="sum")
-
-
-def _bilinear_taps(spots: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
-    """The four patches of a grid around each spot, and their weights."""
-    height, width = grid.shape[:2]
-    x, y = (spots[:, 0] * width - 0.5).clamp(0, width - 1), (spots[:, 1] * height - 0.5).clamp(0, height - 1)
-    left, top = x.long(), y.long()
-    right, bottom = (left + 1).clamp(max=width - 1), (top + 1).clamp(max=height - 1)
-    x, y = x - left, y - top
-    taps = torch.stack([top * width + left, top * width + right, bottom * width + left, bottom * width + right], dim=1)
-    return taps, torch.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], dim=1)
 
 
 def _thumbnail_colours(image: np.ndarray, spots: Tensor) -> Tensor:

@@ -50,6 +50,12 @@ class Request:
         return ((local >= self.region[0]) & (local <= self.region[1])).all(axis=1)
 
 
+def nothing_matches(request: Request) -> str:
+    if isinstance(request.thing, str):
+        return f"nothing in the map matches {request.thing!r}, read as English"
+    return "nothing in the map matches the image"
+
+
 def english(text: str) -> str:
     """To a model that reads English, another script is noise that may match anything."""
     text = clean_text(text)

@@ -32,7 +32,7 @@ class Scorer:
             for name in label.synonyms or [name for name in synonyms_of(label.name) if name not in taken]
         ]
         self.texts = encoder.encode_text([label.name for label in labels] + [name for _, name in extras], remember)
-        self.texts = self.texts * (getattr(encoder, "logit_scale", LOGIT_SCALE) / LOGIT_SCALE)
+        self.texts = self.texts * (logit_scale_of(encoder) / LOGIT_SCALE)
         self._count = len(labels)
         self._owners = torch.tensor([index for index, _ in extras], dtype=torch.long, device=self.texts.device)
         surfaces = [_surface(label) for label in labels]
@@ -51,6 +51,10 @@ class Scorer:
             support = store.cells.take("support", rows).float()
             scores.addmm_(support.clamp(min=0), self._for).addmm_(support.clamp(max=0), self._against)
         return scores
+
+
+def logit_scale_of(encoder: Encoder) -> float:
+    return getattr(encoder, "logit_scale", LOGIT_SCALE)
 
 
 def _surface(label: Label) -> str | None:

@@ -17,7 +17,7 @@ from geoze_ros.mapping.keys import unpack
 from geoze_ros.refine import anchors, gravity
 from geoze_ros.refine.aggregation import aggregate, weights
 from geoze_ros.refine.graph import Graph
-from geoze_ros.refine.superpoints import transport
+from geoze_ros.refine.superpoints import nearest_cells, transport
 from geoze_ros.refine.surface import Surface, contrast
 
 # A superpoint that no encoded image showed takes its neighbours' feature if they give it this share of one.
@@ -74,10 +74,10 @@ def partition(voxels: Voxels, cells: Cells, config: Config) -> tuple[Superpoints
     # A mean position may round to just outside its voxel.
     corners = unpack(voxels.keys).float()
     points = (voxels.positions / config.voxel_size).clamp_(corners, (corners + 1).nextafter(corners))
-    surface = Surface.of_voxels(
-        neighbours, points, voxels.colours, voxels.to_sensor, bool(config.fpfh_weight or config.anchor_iterations)
-    )
-    plan = transport(cells.keys, home, surface, cells.features, config)
+    wide = neighbours if config.fpfh_weight or config.anchor_iterations else None
+    surface = Surface.of_voxels(neighbours, points, voxels.colours, voxels.to_sensor, wide)
+    candidates = nearest_cells(cells.keys, home, points, config.cell_size)
+    plan = transport(candidates, home, surface, cells.features, config.cell_size, config)
 
     # Local aggregation (equation 3) and pooling are linear, so 27 markers of the cells can stand in for the features.
     markers = torch.eye(27, device=home.device).index_select(0, _shade(cells.keys)[home])

@@ -6,9 +6,10 @@ import warnings
 
 import torch
 import torch.nn.functional as F
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from geoze_ros.mapping.keys import cube_steps
+from geoze_ros.mapping.keys import cube_steps, find
 
 _TINY = 1e-30
 
@@ -39,6 +40,19 @@ class Graph:
         firsts = starts.T.flatten() - lengths.flatten().cumsum(0) + lengths.flatten()
         columns = firsts.index_select(0, runs).add_(torch.arange(len(runs), device=keys.device))
         return cls(torch.repeat_interleave(lengths.sum(dim=1)), columns, (len(keys), len(keys)))
+
+    @classmethod
+    def nearest(cls, points: Tensor, others: Tensor, count: int, radius: float = torch.inf) -> Graph:
+        """Joins each point to the nearest of the others. For the few thousand points of one object."""
+        table = KDTree(others.cpu().numpy()).query(points.cpu().numpy(), count, distance_upper_bound=radius)[1]
+        table = torch.from_numpy(table).to(points.device).view(len(points), count).sort().values
+        return cls.from_table(table.masked_fill_(table == len(others), -1), len(others))
+
+    def mutual(self) -> Graph:
+        """Those edges of a square graph that also run the other way."""
+        size = self.shape[0]
+        kept = find(self.rows * size + self.columns, self.columns * size + self.rows) >= 0
+        return Graph(self.rows[kept], self.columns[kept], self.shape)
 
     def transposed(self) -> tuple[Graph, Tensor]:
         """The transpose, and the order that takes this graph's values to it."""

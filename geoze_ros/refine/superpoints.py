@@ -1,4 +1,4 @@
-"""Superpoints by optimal transport (equation 1 of the paper), between each voxel and the cells around it."""
+"""Superpoints by optimal transport (equation 1 of the paper), between each voxel and the seeds around it."""
 
 from __future__ import annotations
 
@@ -31,13 +31,18 @@ class Transport:
     sizes: Tensor  # in voxels
 
 
-def transport(cell_keys: Tensor, home: Tensor, voxels: Surface, features: Tensor, config: Config) -> Transport:
-    """`home` is each voxel's place in the sorted `cell_keys`, and `features` are the cells' means of unit vectors."""
-    size, device = config.cell_size, cell_keys.device
-    upper = voxels.points.remainder(size) >= size / 2
+def nearest_cells(cell_keys: Tensor, home: Tensor, points: Tensor, size: int) -> Graph:
+    """From each voxel to the eight cells around it. `home` is its own cell's place in the sorted `cell_keys`."""
+    device, upper = cell_keys.device, points.remainder(size) >= size / 2
     octants = 4 * upper[:, 0] + 2 * upper[:, 1] + upper[:, 2]
     around = find(cell_keys, cell_keys[:, None] + cube_steps(1, device))[:, _NEAREST_CELLS.to(device)].flatten(0, 1)
-    candidates = Graph.from_table(around.index_select(0, 8 * home + octants), len(cell_keys))
+    return Graph.from_table(around.index_select(0, 8 * home + octants), len(cell_keys))
+
+
+def transport(
+    candidates: Graph, home: Tensor, voxels: Surface, features: Tensor, size: float, config: Config
+) -> Transport:
+    """Each voxel starts at its `home` seed. Seeds lie `size` apart, and have `features`: means of unit vectors."""
     members, order = candidates.transposed()
     ends = voxels.at(candidates.rows)
 

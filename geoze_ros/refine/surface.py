@@ -27,11 +27,10 @@ class Surface:
     descriptors: Tensor  # unit FPFH
 
     @classmethod
-    def of_voxels(cls, graph: Graph, points: Tensor, rgb: Tensor, to_sensor: Tensor, described: bool = True) -> Surface:
+    def of_voxels(cls, graph: Graph, points: Tensor, rgb: Tensor, to_sensor: Tensor, wide: Graph | None) -> Surface:
+        """Normals come from the `graph`, and descriptors from the symmetric `wide` one if there is one."""
         normals, known = estimate_normals(graph, points, to_sensor)
-        descriptors = (
-            F.normalize(fpfh(graph, points, normals), dim=1) if described else points.new_zeros(len(points), 33)
-        )
+        descriptors = F.normalize(fpfh(wide, points, normals), dim=1) if wide else points.new_zeros(len(points), 33)
         return cls(points, normals * known[:, None], cielab(rgb) / 10, descriptors)
 
     def at(self, index: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the services that only read the map do. All of it runs in the answering thread."""
+"""What the services that only read the map do. None of it runs in the mapping thread."""
 
 from __future__ import annotations
 
@@ -11,22 +11,31 @@ from std_msgs.msg import Header
 
 from geoze_ros.cloud import PointLabels
 from geoze_ros.errors import GeozeError
+from geoze_ros.msg import Part
+from geoze_ros.query.boxes import upright_box
 from geoze_ros.query.readout import checked_points
-from geoze_ros.query.request import DEFAULT_LIMIT, Request
+from geoze_ros.query.request import DEFAULT_LIMIT, Request, nothing_matches
+from geoze_ros.query.vocabulary import parse_labels
 from geoze_ros.ros.mapper import Mapper
-from geoze_ros.ros.messages import coordinates, match_message, point_labels_message
+from geoze_ros.ros.messages import box_fields, cloud_message, coordinates, match_message, point_labels_message
+from geoze_ros.ros.outputs import Outputs
 from geoze_ros.ros.transforms import Transforms
 from geoze_ros.sensors.images import decode_colour
-from geoze_ros.sensors.poses import stamp_ns
+from geoze_ros.sensors.poses import in_frame, stamp_ns
 
 
 class Answers:
-    def __init__(self, mapper: Mapper, transforms: Transforms, show: Callable[[Request], None]) -> None:
-        self._mapper, self._transforms, self._show = mapper, transforms, show
+    def __init__(
+        self, mapper: Mapper, outputs: Outputs, transforms: Transforms, show: Callable[[Request], None]
+    ) -> None:
+        self._mapper, self._outputs, self._transforms, self._show = mapper, outputs, transforms, show
 
     def query(self, message: Any) -> dict[str, Any]:
-        request, header = self.request_of(message)
-        matches = self._mapper.filled_scene().query(request)
+        if message.text.strip() and len(message.image.data):
+            raise GeozeError("the query has both text and an image: give one of them")
+        thing = decode_colour(message.image) if len(message.image.data) else message.text
+        request, header = self._request(message, thing, without=message.without, limit=message.limit or DEFAULT_LIMIT)
+        matches = self._mapper.scene().query(request)
         self._show(request)
         return {
             "header": header,
@@ -34,18 +43,26 @@ class Answers:
             "message": "" if matches else nothing_matches(request),
         }
 
-    def request_of(self, message: Any) -> tuple[Request, Header]:
-        """And the header of its answer."""
-        if message.text.strip() and len(message.image.data):
-            raise GeozeError("the query has both text and an image: give one of them")
+    def segment_parts(self, message: Any) -> dict[str, Any]:
+        labels = [str(label) for label in parse_labels(message.labels)]
+        (request, header), scene = self._request(message, message.text), self._mapper.scene()
+        cloud = scene.shape_of(request).parts(request.name, labels)
+        frame = request.frame.copy()
+        if header.frame_id == self._mapper.frame:
+            header, frame[:3, 3] = self._outputs.anchored(header, cloud.positions)
+        parts = []
+        for label in np.unique(cloud.labels):
+            positions = cloud.positions[cloud.labels == label]
+            box = upright_box(positions, scene.store.voxel_size, np.linalg.inv(frame))
+            parts.append(Part(name=cloud.names[label], points=len(positions), **box_fields(box)))
+        cloud.positions = in_frame(cloud.positions, frame)
+        return {"cloud": cloud_message(cloud, header), "parts": parts}
+
+    def _request(self, message: Any, thing: str | np.ndarray, **options: Any) -> tuple[Request, Header]:
+        """With a message's region and frame; and the header of its answer."""
         corners = [coordinates(message.region_min), coordinates(message.region_max)]
-        request = Request(
-            decode_colour(message.image) if len(message.image.data) else message.text,
-            without=message.without,
-            region=corners if np.any(corners) else None,
-            limit=message.limit or DEFAULT_LIMIT,
-        )
-        self._mapper.filled_scene()
+        request = Request(thing, region=corners if np.any(corners) else None, **options)
+        self._mapper.check_filled()
         header, frame = self._mapper.header, message.frame_id.lstrip("/")
         request.frame = self._pose(frame, 0)
         return request, Header(frame_id=frame or header.frame_id, stamp=header.stamp)
@@ -66,9 +83,3 @@ class Answers:
 
     def _pose(self, frame: str, stamp: int) -> np.ndarray:
         return np.eye(4) if frame in ("", self._mapper.frame) else self._transforms.locate(frame, stamp)
-
-
-def nothing_matches(request: Request) -> str:
-    if isinstance(request.thing, str):
-        return f"nothing in the map matches {request.thing!r}, read as English"
-    return "nothing in the map matches the image"

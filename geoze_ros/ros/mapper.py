@@ -151,10 +151,9 @@ class Mapper:
             self._chosen_labels = labels
             self._announce(self.live.scene.legend if self.live else self._legend.changed_to(vocabulary))
 
-    def filled_scene(self) -> Scene:
+    def check_filled(self) -> None:
         if not self._has_features:
             raise GeozeError("the map is empty: the node's log says what it is waiting for")
-        return self.scene()
 
     def scene(self) -> Scene:
         if self.live is None:

@@ -86,11 +86,14 @@ def match_message(match: cloud.Match) -> msg.Match:
         center=filled(Point, match.center),
         size=filled(Vector3, match.size),
         voxels=match.voxels,
-        box_pose=pose_message(match.box.pose),
-        box_size=filled(Vector3, match.box.size),
+        **box_fields(match.box),
         has_goal=match.goal is not None,
         goal=pose_message(match.goal) if match.goal else Pose(),
     )
+
+
+def box_fields(box: cloud.Box) -> dict[str, Any]:
+    return {"box_pose": pose_message(box.pose), "box_size": filled(Vector3, box.size)}
 
 
 def point_labels_message(labels: cloud.PointLabels) -> msg.PointLabels:

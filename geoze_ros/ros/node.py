@@ -37,7 +37,7 @@ class GeozeNode(Node):
         super().__init__("geoze", automatically_declare_parameters_from_overrides=True)
         settings = take_settings(self)
         config = _checked(settings)
-        self._workers = self._mapping, encoding, self._answering = start_workers()
+        self._workers = self._mapping, encoding, self._answering, _ = start_workers()
         outputs = Outputs(self)
         self._mapper = Mapper(
             settings, outputs, RemoteEncoder(self).encode if config.remote_encoder else encoding_in(encoding)
@@ -45,8 +45,8 @@ class GeozeNode(Node):
         self._diagnostics = Diagnostics(self, self._mapper)
         self._sensors = SensorWatch(self, settings, self._diagnostics.report)
         self._views = views = Views(self._mapper, outputs, config.grid_labels, self.get_logger().info)
-        answers = Answers(self._mapper, self._sensors.transforms, views.show)
-        serve(self, self._mapper, answers, views, self._mapping, self._answering)
+        answers = Answers(self._mapper, outputs, self._sensors.transforms, views.show)
+        serve(self, self._mapper, answers, views, self._workers)
         # Only the newest of each counts, so that a flood of them builds no backlog.
         self._wishes: dict[str, Callable[[], None]] = {}
         self.create_subscription(String, "~/query/text", self._on(lambda text: views.stand(text.data)), 1)

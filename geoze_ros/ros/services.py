@@ -15,10 +15,12 @@ from geoze_ros.errors import describe
 from geoze_ros.ros.answers import Answers
 from geoze_ros.ros.mapper import Mapper
 from geoze_ros.ros.views import Views
-from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
+from geoze_ros.ros.workers import Workers
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SegmentParts, SetLabels
 
 
-def serve(node: Node, mapper: Mapper, answers: Answers, views: Views, mapping: Executor, answering: Executor) -> None:
+def serve(node: Node, mapper: Mapper, answers: Answers, views: Views, workers: Workers) -> None:
+    mapping, _, answering, segmenting = workers
     group, wake = ReentrantCallbackGroup(), node.create_guard_condition(lambda: None)
 
     def offer(kind: type, name: str, worker: Executor, work: Callable[[Any], dict[str, Any] | None]) -> None:
@@ -46,6 +48,7 @@ def serve(node: Node, mapper: Mapper, answers: Answers, views: Views, mapping: E
     offer(LabelPoints, "label_points", answering, answers.label_points)
     offer(SetLabels, "set_grid_labels", answering, lambda request: views.set_grid_words(request.labels))
     offer(SetLabels, "set_labels", answering, lambda request: mapper.set_labels(request.labels))
+    offer(SegmentParts, "segment_parts", segmenting, answers.segment_parts)
     offer(SaveMap, "save_map", mapping, lambda request: {"message": str(mapper.save(request.name, request.overwrite))})
     offer(LoadMap, "load_map", mapping, lambda request: mapper.open(request.name))
     offer(Trigger, "reset", mapping, lambda _: mapper.reset())

@@ -10,8 +10,7 @@ import numpy as np
 from geoze_ros.cloud import Answer
 from geoze_ros.errors import GeozeError
 from geoze_ros.msg import Matches
-from geoze_ros.query.request import Request, english_words
-from geoze_ros.ros.answers import nothing_matches
+from geoze_ros.query.request import Request, english_words, nothing_matches
 from geoze_ros.ros.feed import Feed
 from geoze_ros.ros.mapper import Mapper
 from geoze_ros.ros.markers import Drawing

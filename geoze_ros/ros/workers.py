@@ -5,17 +5,26 @@ from __future__ import annotations
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import torch
 
 
-def start_workers() -> tuple[ThreadPoolExecutor, ...]:
-    """One each for mapping, encoding and answering. The encoder takes whatever time the others leave."""
+class Workers(NamedTuple):
+    mapping: ThreadPoolExecutor
+    encoding: ThreadPoolExecutor
+    answering: ThreadPoolExecutor
+    segmenting: ThreadPoolExecutor  # takes seconds, which no query should wait for
+
+
+def start_workers() -> Workers:
+    """The two that run the image encoder take whatever time the others leave."""
     # Every tensor operation gives up the interpreter lock, and by default waits 5 ms to have it back.
     sys.setswitchinterval(0.0005)
     cores = torch.get_num_threads()
-    shares = {"mapping": (max(1, cores // 4), 0), "encoding": (cores, 5), "answering": (max(1, cores // 2), 0)}
-    return tuple(ThreadPoolExecutor(1, name, _take_share, share) for name, share in shares.items())
+    shares = (max(1, cores // 4), 0), (cores, 5), (max(1, cores // 2), 0), (cores, 5)
+    pairs = zip(Workers._fields, shares, strict=True)
+    return Workers(*(ThreadPoolExecutor(1, name, _take_share, share) for name, share in pairs))
 
 
 def _take_share(cores: int, niceness: int) -> None:

@@ -142,7 +142,7 @@ def _partner(depth: str, colours: list[str]) -> str:
 
 
 def _is_our_output(topic: str, types: Mapping[str, str]) -> bool:
-    node = re.sub(r"/(query/cloud|cloud|scan|parts|overlay(/compressed)?)$", "", topic)
+    node = re.sub(r"/(query/cloud|cloud|scan|overlay(/compressed)?)$", "", topic)
     return node != topic and (node.endswith("/geoze") or types.get(f"{node}/labels") == "geoze_ros/msg/LabelSet")
 
 

@@ -15,7 +15,7 @@ from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import TransformStamped
 from geoze_ros.msg import LabelSet
-from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SegmentParts, SetLabels
 from nav_msgs.msg import Odometry
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from scipy.spatial.transform import Rotation
@@ -46,7 +46,7 @@ class Robot:
             LabelSet, "/geoze/labels", lambda message: setattr(self, "labels", message), LATCHED
         )
         services = {Query: "query", SetLabels: "set_labels", SaveMap: "save_map", LoadMap: "load_map", Trigger: "reset"}
-        services[LabelPoints] = "label_points"
+        services |= {LabelPoints: "label_points", SegmentParts: "segment_parts"}
         self._clients = {kind: self.node.create_client(kind, f"/geoze/{name}") for kind, name in services.items()}
         self.offsets = {}
         self.node.create_subscription(

@@ -10,7 +10,7 @@ import rclpy
 import yaml
 from geometry_msgs.msg import Point, PointStamped
 from geoze_ros.msg import FeatureGrid, Keyframe, Matches
-from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SetLabels
+from geoze_ros.srv import LabelPoints, LoadMap, Query, SaveMap, SegmentParts, SetLabels
 from nav_msgs.msg import OccupancyGrid
 from scipy.spatial import KDTree
 from sensor_msgs.msg import Image, PointCloud2
@@ -244,6 +244,16 @@ def test_demo(robot):
     robot.launch(demo=True)
     robot.watch_cloud()
     check_motorcycle(robot, MOTORCYCLE, label=0)
+
+    answer = robot.call(SegmentParts, text="motorcycle", labels=["seat", "wheel", "engine"])
+    points, parts = robot.points(answer.cloud), {part.name: part for part in answer.parts}
+    assert answer.cloud.header.frame_id == "odom" and len(points) == sum(part.points for part in answer.parts) > 1000
+    assert np.median(points["z"][points["label"] == 0]) > np.median(points["z"][points["label"] == 1]) + 0.2
+    assert parts["wheel"].box_size.x > 0.5 and parts["seat"].box_pose.position.z > parts["engine"].box_pose.position.z
+    sliver = {"region_min": filled(Point, MOTORCYCLE - 0.08), "region_max": filled(Point, MOTORCYCLE + 0.08)}
+    assert "too few points" in robot.call(SegmentParts, text="motorcycle", labels=["wheel"], **sliver).message
+    assert "nothing in the map" in robot.call(SegmentParts, text="giraffe", labels=["neck"]).message
+    assert "0 labels" in robot.call(SegmentParts, text="motorcycle").message
     assert set(robot.stop()) == {0}
 
 

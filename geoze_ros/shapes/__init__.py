@@ -1,0 +1,1 @@
+"""Single objects: rendering, parts and classification."""

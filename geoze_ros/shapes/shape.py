@@ -1,0 +1,141 @@
+"""One object as programs use it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from geoze_ros.cloud import LabelledCloud, PointLabels
+from geoze_ros.config import Config
+from geoze_ros.device import choose_device
+from geoze_ros.encoders import Encoder, make_encoder
+from geoze_ros.encoders.guide import shared_guide
+from geoze_ros.errors import GeozeError
+from geoze_ros.query.colours import Legend
+from geoze_ros.query.request import english
+from geoze_ros.query.scores import logit_scale_of
+from geoze_ros.query.vocabulary import Label, read_vocabulary
+from geoze_ros.shapes import cops, geoze
+from geoze_ros.shapes.clustering import settle
+from geoze_ros.shapes.lifting import Lifting
+from geoze_ros.shapes.rendering import SIDE, colour_images, depth_images, splat
+from geoze_ros.shapes.sample import WORKING, Sample, spacing_of
+
+MAX_PARTS = 32
+_PART_PHRASES = ("{name} {part}", "{name}'s {part}", "{part} of a {name}")
+# Some parts' names fit all of an object better than others'. This share of each one's mean score is taken off.
+_BIAS = 0.6
+# Of the points' pooled features in a classification. The rest is the views' own vectors.
+_POOLED_SHARE = 0.2
+
+
+class Shape:
+    """A point cloud in any unit, rendered and encoded once for all that is asked of it."""
+
+    def __init__(
+        self,
+        points: ArrayLike,
+        colours: ArrayLike | None = None,
+        up: str = "z",
+        config: Config | None = None,
+        encoder: Encoder | None = None,
+    ) -> None:
+        """`colours` are RGB from 0 to 255. Points that are not finite are left out."""
+        self.config = config = config or Config.load("object")
+        self.points, self._colours = _checked(points, colours)
+        self._sample = Sample.of(self.points, up)
+        self._encoder, self._device = encoder, choose_device(config.device)
+        drawn = torch.from_numpy(self._sample.points).to(self._device)
+        self._working = drawn[:WORKING]
+        self.renders = splat(drawn, 1.15 * spacing_of(self._sample.points), config.views)
+        self.drawn_rows = self._sample.rows
+        stand_ins = torch.from_numpy(self._sample.nearest[self.drawn_rows]).to(self._device)
+        self._lift = Lifting(self.renders, self._working, stand_ins)
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        return self._encoder or make_encoder(self.config)
+
+    @functools.cached_property
+    def images(self) -> np.ndarray:
+        """(views, 224, 224, 3), RGB."""
+        colours = self._working.new_tensor(self._colours[self._sample.rows])
+        is_plain = bool((colours == colours[0]).all())
+        if self.config.rendering == "depth" or (self.config.rendering == "auto" and is_plain):
+            return depth_images(self.renders)
+        return colour_images(self.renders, colours)
+
+    @functools.cached_property
+    def features(self) -> Tensor:
+        """Of the working points, as the views give them."""
+        return self._lift(self.encoder.encode_image(image, SIDE) for image in self.images)
+
+    def refined(self) -> Tensor:
+        colours = self._working.new_tensor(self._colours[self._sample.rows[:WORKING]])
+        surface = geoze.surface_of(self._working, spacing_of(self._sample.points[:WORKING]), colours, self._lift.facing)
+        return geoze.refine(surface, self.features, self.config)
+
+    def parts(self, name: str, labels: str | Path | Sequence[str]) -> LabelledCloud:
+        """Every point with one of the `labels`, which are parts of what `name` says that the object is."""
+        name, vocabulary = english(name), read_vocabulary(labels)
+        if len(vocabulary) > MAX_PARTS:
+            raise GeozeError(f"there are {len(vocabulary)} parts: give at most {MAX_PARTS}")
+        method = self.config.part_method if self.config.refine else "none"
+        features = self.refined() if method in ("geoze", "prototypes") else self.features
+        phrases = [phrase.replace("{name}", name.replace("{part}", "")) for phrase in _PART_PHRASES]
+        scores = self._scores(features, vocabulary, phrases)
+        chances = (scores - _BIAS * scores.mean(dim=0)).softmax(dim=1)
+        best = chances.argmax(dim=1)
+        if method == "prototypes":  # the text finds the parts, and their own mean features draw their borders
+            best = settle(features, best, len(vocabulary))
+        elif method == "cops":
+            dino = shared_guide(self.config.part_features, self._device)
+            lifted = self._lift(dino.features(image, SIDE) for image in self.images)
+            best = cops.segment(self._working, lifted, best, len(vocabulary))
+        legend = Legend().changed_to(vocabulary)
+        labelled, confidences = (
+            each.cpu().numpy()[self._sample.nearest] for each in (best, chances.gather(1, best[:, None])[:, 0])
+        )
+        return LabelledCloud(self.points, labelled, confidences, self._colours, legend.names, legend.palette)
+
+    def classify(self, labels: str | Path | Sequence[str]) -> PointLabels:
+        """All the labels, best first."""
+        vocabulary = read_vocabulary(labels)
+        feature = self._whole
+        if self.config.refine:
+            feature = feature.lerp(F.normalize(self.refined().amax(dim=0), dim=0), _POOLED_SHARE)
+        chances, order = self._scores(feature[None], vocabulary, ["{part}"])[0].softmax(dim=0).sort(descending=True)
+        return PointLabels(tuple(vocabulary[index].name for index in order), tuple(chances.tolist()))
+
+    @functools.cached_property
+    def _whole(self) -> Tensor:
+        encode = getattr(self.encoder, "encode_whole", None)
+        vectors = torch.stack([encode(image) for image in self.images]) if encode else self.features
+        return F.normalize(vectors.mean(dim=0), dim=0)
+
+    def _scores(self, features: Tensor, vocabulary: Sequence[Label], phrases: Sequence[str]) -> Tensor:
+        """Logits of each label's best name."""
+
+        def vector(word: str) -> Tensor:
+            texts = self.encoder.encode_text([phrase.replace("{part}", word) for phrase in phrases])
+            return F.normalize(texts.mean(dim=0), dim=0)
+
+        names = [torch.stack([vector(word) for word in (label.name, *label.synonyms)]) for label in vocabulary]
+        return logit_scale_of(self.encoder) * torch.stack([(features @ each.T).amax(dim=1) for each in names], dim=1)
+
+
+def _checked(points: ArrayLike, colours: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+    xyz = np.asarray(points, float)
+    xyz = xyz.reshape(0, 3) if xyz.size == 0 else xyz
+    rgb = np.full(xyz.shape, 160) if colours is None else np.asarray(colours)
+    if xyz.ndim != 2 or xyz.shape[1] != 3 or rgb.shape != xyz.shape:
+        raise GeozeError(f"the points are {xyz.shape} and the colours {rgb.shape}: give both as (N, 3)")
+    finite = np.isfinite(xyz).all(axis=1)
+    return xyz[finite], np.nan_to_num(rgb[finite]).clip(0, 255).astype(np.uint8)

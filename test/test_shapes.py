@@ -1,0 +1,206 @@
+"""Single objects: rendering, lifting, parts, classification and the data sets' readers."""
+
+import json
+from pathlib import Path
+
+import h5py
+import known_shapes
+import numpy as np
+import open3d
+import parts as benchmark
+import pytest
+import torch
+from accuracy import RememberingEncoder
+from PIL import Image
+from plyfile import PlyData
+from ros.workspace import ROOT
+from scipy.spatial import KDTree
+from world import COLOURS, ColourEncoder
+
+from geoze_ros import Config, GeozeError, Shape
+from geoze_ros.shapes import cops
+from geoze_ros.shapes.datasets import part_iou
+from geoze_ros.shapes.reading import read_shape
+from geoze_ros.shapes.rendering import SIDE, VIEWS, splat
+
+RANDOM = np.random.default_rng(0)
+METHODS = ["none", "geoze", "cops", "prototypes"]
+MUG, TABLE = known_shapes.generated("mug", 10), known_shapes.generated("table", 10)
+
+
+def ball(count, radius=1.0):
+    points = np.random.default_rng(count).normal(size=(count, 3))
+    return radius * points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("views", VIEWS)
+def test_each_pixel_names_the_nearest_point_that_covers_it(views, device):
+    points, radius = 0.9 * ball(300) * RANDOM.random((300, 1)), 4
+    renders = splat(torch.tensor(points, device=device).float(), radius * 2.2 / SIDE, views)
+    assert renders.owners.shape == (views, SIDE, SIDE)
+    pixels = np.stack(np.meshgrid(range(SIDE), range(SIDE)), axis=2)[::3, ::3, None]
+    for view in (0, views - 1):
+        towards, spots, owners = (each[view].cpu().numpy() for each in (renders.towards, renders.spots, renders.owners))
+        apart = np.linalg.norm(np.cross(points[1:] - points[0], towards), axis=1)
+        np.testing.assert_allclose(2.2 * np.linalg.norm(spots[1:] - spots[0], axis=1), apart, atol=1e-5)
+        inside = radius**2 - np.square(pixels - np.floor(spots * SIDE)).sum(axis=3)
+        nearness = np.where(inside >= 0, points @ towards + np.sqrt(inside.clip(0)) * 2.2 / SIDE, -np.inf)
+        expected = np.where(nearness.max(axis=2) > -9, nearness.argmax(axis=2), -1)
+        assert (owners[::3, ::3] == expected).mean() > 0.999
+
+
+@pytest.mark.parametrize("up", ["z", "Y", "-x"])
+def test_up_is_up_and_hidden_points_take_their_neighbours_features(up, device):
+    points = np.vstack([ball(6000), ball(300, 0.7)])
+    is_top = points[:, "xyz".index(up[-1].lower())] * (-1 if "-" in up else 1) > 0
+    encoder, config = ColourEncoder(device), Config.load("object", {"device": device, "views": 6})
+    shape = Shape(points, np.where(is_top[:, None], COLOURS["wall"], COLOURS["floor"]), up, config, encoder)
+    assert shape.images[0, 60, 112].argmax() == 1 and shape.images[0, 164, 112].argmax() == 0
+    rows = shape.drawn_rows[: len(shape.features)]
+    right = (shape.features @ encoder.encode_text(["floor", "wall"]).T).argmax(dim=1).cpu().numpy() == is_top[rows]
+    hidden = ~np.isin(np.arange(len(rows)), shape.renders.owners.cpu())
+    assert right.mean() > 0.95 and (hidden & (rows >= 6000)).sum() > 50 and right[hidden].mean() > 0.9
+
+
+def test_cops_aggregation_equals_its_definition():
+    points, features = RANDOM.normal(size=(500, 3)), RANDOM.normal(size=(500, 6))
+    expected = features
+    for neighbours in (10, 90):
+        places = points if neighbours == 10 else expected
+        pooled = expected[KDTree(places).query(places[:256], neighbours)[1]].mean(axis=1)
+        expected = pooled[KDTree(places[:256]).query(places, 3)[1]].mean(axis=1)
+    result = cops.aggregate(torch.tensor(points), torch.tensor(features)).numpy()
+    assert np.median((result * expected).sum(axis=1) / np.linalg.norm(expected, axis=1)) > 0.9999
+
+
+def test_refinement_gains_the_papers_margins():
+    encoder, methods = RememberingEncoder(Config()), [[{"part_method": method}] for method in METHODS]
+    shapes = [known_shapes.generated(kind, 11) for kind in ("table", "chair", "mug", "pan", "wine glass", "knife")]
+    shapes.append(known_shapes.scanned("aliengo/aliengo.urdf"))
+    none, geoze, cops, best = np.mean([benchmark.scores(each, encoder, methods)[1] for each in shapes], axis=0)
+    assert none > 50 and geoze > none + 5.6 and cops > none and best > none + 12.6
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "points",
+    [
+        RANDOM.random((500, 3)) * [1, 1, 0],
+        np.outer(np.arange(200), [1, 2, 3]),
+        np.repeat(ball(101), 50, axis=0),
+        np.vstack([ball(400), [[np.nan, 0, 0], [np.inf, 0, 0], [1e9, 0, 0]]]),
+        1e-12 * ball(300),
+        1e200 * ball(300),
+    ],
+    ids=["flat", "line", "duplicated", "not finite", "tiny", "huge"],
+)
+def test_degenerate_clouds_give_a_result(points, method):
+    shape = Shape(
+        points,
+        config=Config.load("object", {"part_method": method, "views": 6, "device": "cpu"}),
+        encoder=ColourEncoder(),
+    )
+    cloud = shape.parts("thing", "top, side, bottom")
+    assert len(cloud) == np.isfinite(points).all(axis=1).sum() and set(cloud.labels) <= {0, 1, 2}
+    assert np.isfinite(cloud.confidences).all() and sum(shape.classify("a, b").confidences) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "labels", "cause"),
+    [
+        ([], {}, "a", "0 distinct"),
+        (np.ones((500, 3)), {}, "a", "1 distinct"),
+        (np.full((500, 3), np.nan), {}, "a", "0 distinct"),
+        (ball(5), {}, "a, b, c, d, e, f", "at least 100"),
+        (ball(100), {}, [f"part {index}" for index in range(101)], "at most 32"),
+        (np.ones((500, 2)), {}, "a", "as \\(N, 3\\)"),
+        (ball(200), {"up": "w"}, "a", "up axis"),
+    ],
+)
+def test_unusable_clouds_are_refused(points, options, labels, cause):
+    with pytest.raises(GeozeError, match=cause):
+        Shape(points, encoder=ColourEncoder(), **options).parts("thing", labels)
+
+
+@pytest.mark.parametrize(
+    "name", ["mesh.ply", "mesh.obj", "mesh.STL", "mesh.off", "cloud.ply", "cloud.pcd", "cloud.xyz"]
+)
+def test_every_format_is_read(tmp_path, name):
+    mesh, path = open3d.geometry.TriangleMesh.create_box(1, 2, 3).compute_triangle_normals(), tmp_path / name
+    if name.startswith("mesh"):
+        open3d.io.write_triangle_mesh(path, mesh)
+    else:
+        open3d.io.write_point_cloud(path, mesh.sample_points_uniformly(3000).paint_uniform_color([1, 0.2, 0]))
+    points, colours = read_shape(path)
+    np.testing.assert_allclose([points.min(axis=0), points.max(axis=0)], [[0, 0, 0], [1, 2, 3]], atol=1e-5)
+    assert np.isclose(points[:, 0], 0).mean() == pytest.approx(6 / 22, abs=0.03)
+    assert name not in ("cloud.ply", "cloud.pcd") or (colours == [255, 51, 0]).all()
+    path.write_bytes(b"")
+    with pytest.raises(GeozeError, match="empty or damaged"):
+        read_shape(path)
+
+
+def test_parts_and_classify_in_millimetres_with_y_up(geoze):
+    np.savetxt("my mug.xyz", 1000 * MUG.points[:, [1, 2, 0]] + 5000)
+    command = "parts", "my mug.xyz", "--name", "mug", "--labels", "body,handle", "--up", "y", "--out", "out/mug.ply"
+    assert geoze(*command)[0] == 0 and "add --overwrite" in geoze(*command)[2][-1]
+    vertices = PlyData.read("out/mug.ply")["vertex"]
+    np.testing.assert_allclose(vertices["y"], 1000 * MUG.points[:, 2] + 5000, atol=0.01)
+    assert part_iou(vertices["label"], MUG.labels, 2) > 80 and len(Image.open("out/mug.png").getcolors(10**6)) > 200
+    assert geoze("classify", "my mug.xyz", "--labels", "chair,mug,car,lamp", "--up", "y")[1].startswith("mug ")
+
+
+def test_the_part_metric():
+    assert part_iou(np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]), 3) == pytest.approx(100 * (1 / 2 + 2 / 3 + 1) / 3)
+
+
+def test_shapenetpart_in_both_layouts(geoze, clip):
+    labels = "--labels", ROOT / "examples/labels/shapenetpart.txt"
+    # Its numbers: a mug is kind 11, with 36 the handle and 37 the body; a table is 15, with 47 the top and 48 the legs.
+    rows = [(MUG, 11, 37 - MUG.labels), (TABLE, 15, 47 + TABLE.labels), (TABLE, 15, np.full(2048, 49))]
+    Path("h5").mkdir(), Path("text/train_test_split").mkdir(parents=True)
+    with h5py.File("h5/ply_data_test0.h5", "w") as file:
+        file["data"] = np.float32([known.points[:, [1, 2, 0]] for known, _, _ in rows])
+        file["label"], file["pid"] = np.uint8([[kind] for _, kind, _ in rows]), np.uint8([ids for *_, ids in rows])
+    for index, (known, kind, ids) in enumerate(rows):
+        Path(f"text/0{kind}").mkdir(exist_ok=True)
+        np.savetxt(
+            f"text/0{kind}/s{index}.txt",
+            np.column_stack([np.float32(known.points[:, [1, 2, 0]]), np.ones((2048, 3)), ids]),
+        )
+    Path("text/synsetoffset2category.txt").write_text("Mug\t011\nTable\t015\n")
+    Path("text/train_test_split/shuffled_test_file_list.json").write_text('["shape_data/011/s0"]')
+
+    scores = json.loads(geoze("eval", "shapenetpart", "h5", *labels, "--json")[1])
+    mug, table = scores["classes"].values()
+    assert mug > 80 and 25 < table < 67
+    assert scores["instance_miou"] == pytest.approx((mug + 2 * table) / 3)
+    assert scores["class_miou"] == pytest.approx((mug + table) / 2)
+    assert json.loads(geoze("eval", "ShapeNetPart", "text", *labels, "--json")[1])["classes"] == {"mug": mug}
+    assert "add --labels" in geoze("eval", "shapenetpart", "h5")[2][-1]
+    assert "in their order" in geoze("eval", "shapenetpart", "h5", "--labels", "mug: handle, body")[2][-1]
+
+
+def test_modelnet40_and_scanobjectnn(geoze):
+    chair = known_shapes.generated("chair", 10).points[:, [1, 2, 0]]
+    Path("set").mkdir(), Path("set/shape_names.txt").write_text("airplane\nchair\nflower_pot\n")
+    for name, labels in {
+        "ply_data_test0": [[1], [1]],
+        "ply_data_test1": [[0]],
+        "ply_data_train0": [[2]],
+        "test_objectdataset": [4],
+    }.items():
+        with h5py.File(f"set/{name}.h5", "w") as file:
+            file["data"], file["label"] = np.float32([chair] * len(labels)), labels
+    quick = "--json", "--no-refine", "--set", "views=6"
+    scores = json.loads(geoze("eval", "modelnet40", "set", *quick)[1])
+    assert scores == {
+        "classes": {"chair": 100, "airplane": 0},
+        "accuracy": pytest.approx(200 / 3),
+        "class_accuracy": 50,
+    }
+    labels = "--labels", ROOT / "examples/labels/scanobjectnn.txt"
+    assert json.loads(geoze("eval", "scanobjectnn", "set/test_objectdataset.h5", *labels, *quick)[1])["classes"] == {
+        "chair": 100
+    }
+    assert "cannot read" in geoze("eval", "scanobjectnn", "set/shape_names.txt", *labels)[2][-1]
