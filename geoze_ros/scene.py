@@ -243,7 +243,7 @@ class Scene:
         if isinstance(encoder, str):
             settings, encoder = settings | {"encoder": encoder}, None
         store, description = read_map(Path(path), choose_device(settings.get("device", "auto")))
-        local = {"device": "auto", "precision": "auto", "labels": Config.labels}
+        local = {"device": "auto", "precision": "auto", "checkpoint": "", "labels": Config.labels}
         config = Config.load(description["config"], local, settings)
         for name in ("voxel_size", "cell_size"):
             if getattr(config, name) != getattr(store, name):

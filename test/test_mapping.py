@@ -6,6 +6,7 @@ from world import CAMERA, ROOM, cast, looking, render, rgbd, shifted, sweep, tru
 
 from geoze_ros import Camera, Frame, GeozeError, View
 from geoze_ros.mapping.keys import REACH, pack, unpack
+from geoze_ros.mapping.removal import remove_cells
 from geoze_ros.mapping.store import Store
 
 
@@ -27,7 +28,7 @@ def test_store_behaves_like_a_dict(device, cell_size):
         store.voxels["weight"][rows] += 1
         model |= {place: model.get(place, 0) + 1 for place in map(tuple, unpack(keys).tolist())}
         if step % 17 == 0:
-            store.remove_cells(unpack(store.cells["key"])[:, 1] % 3 == step % 3)
+            remove_cells(store, unpack(store.cells["key"])[:, 1] % 3 == step % 3)
             model = {place: count for place, count in model.items() if place[1] // cell_size % 3 != step % 3}
         rows = store.members(torch.arange(len(store.cells), device=device))
         places = map(tuple, unpack(store.voxels["key"][rows]).tolist())

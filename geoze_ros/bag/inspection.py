@@ -13,11 +13,11 @@ import torch
 
 from geoze_ros.bag.recording import Recording
 from geoze_ros.bag.source import Source
-from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.export.projection import write_projection
 from geoze_ros.mapping.sighting import sight
 from geoze_ros.mapping.store import Store
+from geoze_ros.sensors.frame import TOO_FAR
 from geoze_ros.sensors.poses import stamp_ns
 
 
@@ -26,8 +26,8 @@ def inspect(path: Path, settings: dict[str, Any], picture: Path) -> Iterator[str
     source = Source(path)
     yield "Topics"
     yield from (f"  {topic}  {kind}  {source.counts[topic]}" for topic, kind in sorted(source.types.items()))
-    recording = Recording(path, Config.load(settings))
-    config = recording.config = Config.load(recording.rig.preset, settings)
+    recording = Recording(source, settings)
+    config = recording.config
     yield f"Sensors: {recording.rig} ({recording.rig.preset} settings)"
     yield f"Fixed frame: {recording.fixed_frame}"
 
@@ -43,7 +43,7 @@ def inspect(path: Path, settings: dict[str, Any], picture: Path) -> Iterator[str
             frame = capture.frame()
             shown = frame if shown is None or usable == len(recording) // 2 else shown
             distances = np.linalg.norm(frame.points[::7], axis=1)
-            ranges += distances[np.isfinite(distances) & (distances > 0)][::100].tolist()
+            ranges += distances[(distances > 0) & (distances < TOO_FAR)][::100].tolist()
             store.origin = frame.pose[:3, 3]
             sight(frame, store, config)
             usable += 1

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,14 @@ _SEARCH_NS = 500_000_000
 class Recording:
     """Finds the sensors and the fixed frame of a bag. Iterating gives its frames; `len` is their most.
 
-    `config` may be replaced before iterating, once `rig` has said which preset suits.
+    Unless it is given a whole `Config`, its `config` is the preset for its `rig`, under any settings given.
     """
 
-    def __init__(self, path: str | Path, config: Config | None = None) -> None:
-        self._source, self.config = Source(Path(path)), config or Config()
-        self.rig = find_rig(self._source.types, self.config)
-        self.config = config or Config.load(self.rig.preset)
+    def __init__(self, path: str | Path | Source, config: Config | Mapping[str, Any] | None = None) -> None:
+        self._source = path if isinstance(path, Source) else Source(Path(path))
+        settings = vars(config) if isinstance(config, Config) else config or {}
+        self.rig = find_rig(self._source.types, Config.load(settings))
+        self.config = Config.load(self.rig.preset, settings)
         self.drops: Counter[str] = Counter()
         self.first_problems: dict[str, str] = {}
         self.assumptions: list[str] = []
@@ -39,11 +41,12 @@ class Recording:
         self._first_infos: dict[str, Any] = {}
         self._read_transforms_and_calibration()
         sensor = self._first_frame_id(self.rig.ranges[0])
-        chain = self.chain(sensor)
-        self._is_still = not self._tree.moves(sensor) and not poses.has_world_frame(chain)
-        if self.config.odometry or (self._is_still and self.config.fixed_frame.lstrip("/") not in chain):
+        named = self.config.fixed_frame.lstrip("/")
+        self._lacks_motion = poses.lacks_motion(self.chain(sensor), self._tree.moves(sensor), named)
+        if self.config.odometry or self._lacks_motion:
             self._read_odometry()
-        self.fixed_frame = self.config.fixed_frame.lstrip("/") or self._root_frame(sensor)
+        self.fixed_frame = named or self._root_frame(sensor)
+        self.config = dataclasses.replace(self.config, fixed_frame=self.fixed_frame)
 
     def __len__(self) -> int:
         return sum(self._source.counts[topic] for topic in self.rig.ranges)
@@ -133,7 +136,7 @@ class Recording:
     def _read_odometry(self) -> None:
         topic = find_odometry(self._source.types, self.config)
         for _, _, message in self._source.messages([topic]) if topic else ():
-            link = self._odometry_link = self._odometry_link or (poses.frame_id(message), poses.body_frame(message))
+            link = self._odometry_link = self._odometry_link or poses.odometry_link(message)
             self._odometry.link(*link, poses.transform_values(message.pose.pose), poses.stamp_ns(message))
         if self._odometry_link is None:
             return
@@ -159,6 +162,6 @@ class Recording:
                 f"the bag has no transform to {sensor!r}, the frame of {self.rig.ranges[0]}: record /tf and "
                 "/tf_static, or set `fixed_frame` to that frame if the sensor stood still"
             )
-        if self._is_still:
+        if self._lacks_motion:
             self.assumptions.append(poses.still_sensor_note(root))
         return root

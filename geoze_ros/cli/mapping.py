@@ -37,10 +37,8 @@ def run_demo(options: Namespace) -> None:
 
 
 def run_map(options: Namespace) -> None:
-    settings = settings_of(options)
-    recording = Recording(options.bag, Config.load(settings))
+    recording = Recording(options.bag, settings_of(options))
     note(f"Mapping in frame {recording.fixed_frame} with {recording.rig.preset} settings: {recording.rig}")
-    recording.config = Config.load(recording.rig.preset, settings, {"fixed_frame": recording.fixed_frame})
     scene = _new_scene(recording.config, options)
     try:
         _integrate(recording, scene)

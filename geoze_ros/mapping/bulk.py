@@ -32,7 +32,7 @@ class Bulk:
     def of_map(cls, store: Store, pose: np.ndarray) -> Bulk:
         """`pose` takes the map's frame to the one wanted. A cell's weight is shared among its voxels."""
         keys, rotation = store.voxels["key"], store.centre.new_tensor(pose[:3, :3])
-        homes = store.cell_rows(store.locate(keys)[0])
+        homes, _ = store.slots(torch.arange(len(store), device=store.device))
         shares = store.cells["weight"][homes] / torch.bincount(homes)[homes]
         positions = store.positions(slice(None))
         # A mean position may have rounded to just outside its voxel.

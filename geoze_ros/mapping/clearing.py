@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geoze_ros.mapping.keys import unpack
+from geoze_ros.mapping.removal import remove_voxels
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.visibility import seen_through
@@ -22,7 +23,8 @@ def clear(store: Store, frame: Frame, sighting: Sighting, reach: float) -> int:
     sensor = store.centre.new_tensor(frame.pose[:3, 3] - store.origin)
     # A camera at the sensor's place, looking the view's way.
     to_optical = sensor.new_tensor(sighting.view.pose[:3, :3])
-    rows = store.members(_cells_in_view(store, sighting, sensor, to_optical, reach))
+    nearby = store.cells_in_box(frame.pose[:3, 3] - reach, frame.pose[:3, 3] + reach)
+    rows = store.members(_cells_in_view(store, nearby, sighting, sensor, to_optical))
     if len(rows) == 0:
         return 0
     targets = (store.voxels.read("position", rows) - sensor) @ to_optical
@@ -31,14 +33,12 @@ def clear(store: Store, frame: Frame, sighting: Sighting, reach: float) -> int:
     rows = rows[missed]
     weights = _KEPT * store.voxels.read("weight", rows) - _COST
     store.voxels.write("weight", rows, weights)
-    store.remove_voxels(gone := rows[weights <= 0])
+    remove_voxels(store, gone := rows[weights <= 0])
     return len(gone)
 
 
-def _cells_in_view(store: Store, sighting: Sighting, sensor: Tensor, to_optical: Tensor, reach: float) -> Tensor:
+def _cells_in_view(store: Store, rows: Tensor, sighting: Sighting, sensor: Tensor, to_optical: Tensor) -> Tensor:
     edge = store.cell_size * store.voxel_size
-    low, high = (((sensor + side * reach) / edge).floor().long() for side in (-1, 1))
-    rows = store.cells_within(low, high)
     centres = ((unpack(store.cells["key"][rows]) + 0.5) * edge - sensor) @ to_optical
     planes = F.normalize(sensor.new_tensor(sighting.view.camera.frustum()), dim=1)
     return rows[(planes @ centres.T).amin(dim=0) > -edge]

@@ -13,7 +13,7 @@ from geoze_ros.errors import FrameError
 from geoze_ros.mapping.keys import REACH, pack, unpack
 from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.visibility import unoccluded
-from geoze_ros.sensors.frame import Frame, View
+from geoze_ros.sensors.frame import TOO_FAR, Frame, View
 
 # A camera this near to the range sensor (metres) sees all that the sensor sees.
 _SAME_VIEWPOINT = 0.005
@@ -95,7 +95,7 @@ def _useful_points(frame: Frame, store: Store, config: Config) -> Tensor:
     squared = points.square() @ points.new_ones(3)
     kept = (squared >= config.min_range**2) & (squared <= config.max_range**2)
     if not kept.any():
-        typical = float(squared[(squared > 0) & (squared < 1e8)].median().sqrt())
+        typical = float(squared[(squared > 0) & (squared < TOO_FAR**2)].median().sqrt())
         raise FrameError(
             "no points",
             f"no point lies between {config.min_range:g} and {config.max_range:g} m "

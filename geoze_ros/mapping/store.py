@@ -11,13 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from geoze_ros.mapping.keys import REACH, KeyIndex, cube_steps, key_steps, pack, unpack
+from geoze_ros.mapping.keys import REACH, KeyIndex, key_steps, pack, unpack
 from geoze_ros.mapping.quantising import quantise
 from geoze_ros.mapping.table import Layout, Table
 from geoze_ros.mapping.trail import Trail
 
 UNKNOWN = -1
-_BLANK_SHARE = 0.1
 
 VOXEL_COLUMNS: Layout = {
     "key": (torch.int64, ()),
@@ -67,11 +66,11 @@ class Store:
         # Cells worked on at once: their features stay in a CPU's cache, and a GPU's memory stays bounded.
         self.batch = 2048 if device.type == "cpu" else 65536
         self.voxels = Table(VOXEL_COLUMNS, device)
-        slots = {"voxels": (torch.int32, (cell_size**3,))}  # the row of the voxel at each place, or -1
-        self.cells = Table({**cell_columns(dimension), **_DERIVED_COLUMNS, **slots}, device)
+        places = {"voxels": (torch.int32, (cell_size**3,))}  # the row of the voxel at each place, or -1
+        self.cells = Table({**cell_columns(dimension), **_DERIVED_COLUMNS, **places}, device)
         self.trail = Trail()
         self._index = KeyIndex()
-        self._emptied = 0
+        self.emptied = 0  # cells left blank since they were last swept away
 
     def __len__(self) -> int:
         return len(self.voxels)
@@ -149,40 +148,6 @@ class Store:
     def is_occupied(self, cells: Tensor | slice) -> Tensor:
         return self.cells.take("voxels", cells).amax(dim=1) >= 0
 
-    def remove_voxels(self, rows: Tensor) -> None:
-        """At a cost that follows their number: cells left empty stay, as blanks, until there are many."""
-        if len(rows) == 0:
-            return
-        touched, lost = self._drop_voxels(rows).unique(return_counts=True)
-        left = (self.cells.take("voxels", touched) >= 0).sum(dim=1)
-        self.cells["is_stale"][touched] = True
-        # A cell that has lost much has the feature of what has gone, and so have those around a surface that has.
-        emptied = touched[left == 0]
-        changed = torch.cat([touched[4 * lost >= left], self._around(touched[lost >= 2 * self.cell_size])])
-        self.cells["is_stale"][changed] = True
-        for name in ("weight", "has_feature", "is_refined"):
-            self.cells[name][changed] = 0
-        self.forget_words(changed)
-        nearby = self.members(self._around(emptied))
-        self._rehome(nearby[torch.isin(self.voxels["superpoint"][nearby], emptied)])
-        self._emptied += len(emptied)
-        if self._emptied > _BLANK_SHARE * len(self.cells):
-            self._emptied = 0
-            self.remove_cells(~self.is_occupied(slice(None)))
-
-    def remove_cells(self, unwanted: Tensor) -> None:
-        """Drop the cells of a mask, with their voxels."""
-        rows = unwanted.nonzero()[:, 0]
-        if len(rows) == 0:
-            return
-        self._drop_voxels(self.members(rows))
-        renumbered = torch.arange(len(self.cells), dtype=torch.int32, device=self.device).index_fill_(0, rows, -1)
-        holes, movers = self.cells.remove(rows)
-        renumbered[movers] = holes.int()
-        self.voxels["superpoint"].copy_(renumbered.index_select(0, self.voxels["superpoint"]))
-        self._reindex()
-        self._rehome((self.voxels["superpoint"] < 0).nonzero()[:, 0])
-
     def shift_origin(self, cells: np.ndarray) -> None:
         """Move the origin by whole cells. What the map holds stays where it is."""
         metres = cells * self.cell_size * self.voxel_size
@@ -192,7 +157,7 @@ class Store:
             self.voxels["position"].sub_(self.centre.new_tensor(metres))
             self.voxels["key"].sub_(step * self.cell_size)
             self.cells["key"].sub_(step)
-            self._reindex()
+            self.reindex()
 
     def batches(self, chosen: Tensor) -> tuple[Tensor, ...]:
         """The rows of a mask of cells, a few at a time."""
@@ -235,28 +200,18 @@ class Store:
         for rows in self.batches(cells["weight"] > 0):
             self.show(rows, self.vectors("fused", rows))
         cells["has_feature"][:], cells["is_refined"][:], cells["support"][:] = cells["weight"] > 0, False, 0
-        self._rehome(torch.arange(len(self), device=self.device))
+        self.rehome(torch.arange(len(self), device=self.device))
 
-    def _around(self, cells: Tensor) -> Tensor:
-        rows = self._index.rows((self.cells["key"][cells, None] + cube_steps(1, self.device)).flatten())
-        return rows[rows >= 0].unique()
-
-    def _drop_voxels(self, rows: Tensor) -> Tensor:
-        """Returns the cell that each was in."""
-        slots = self._slots(rows)
-        self.cells["voxels"][slots] = -1
-        holes, _ = self.voxels.remove(rows)
-        self.cells["voxels"][self._slots(holes)] = holes.int()
-        return slots[0]
-
-    def _slots(self, voxels: Tensor) -> tuple[Tensor, Tensor]:
+    def slots(self, voxels: Tensor) -> tuple[Tensor, Tensor]:
+        """The row of each voxel's cell, and its place there."""
         cell_keys, places = self.locate(self.voxels["key"][voxels])
         return self._index.rows(cell_keys), places
 
-    def _rehome(self, voxels: Tensor) -> None:
-        homes, _ = self._slots(voxels)
+    def rehome(self, voxels: Tensor) -> None:
+        """Give some voxels back to their own cells' superpoints."""
+        homes, _ = self.slots(voxels)
         self.voxels["superpoint"][voxels], self.cells["is_stale"][homes] = homes.int(), True
 
-    def _reindex(self) -> None:
+    def reindex(self) -> None:
         self._index = KeyIndex()
         self._index.add(self.cells["key"], torch.arange(len(self.cells), device=self.device))

@@ -8,6 +8,7 @@ import torch
 from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.mapping.keys import REACH, unpack
+from geoze_ros.mapping.removal import remove_cells
 from geoze_ros.mapping.sighting import Sighting
 from geoze_ros.mapping.store import Store
 
@@ -38,7 +39,7 @@ class Window:
         self._sensor = sensor.copy()
         if self._radius and np.linalg.norm(sensor - self._trimmed_at) > _SLACK * self._radius:
             self._trimmed_at = sensor.copy()
-            store.remove_cells(_distances(store, sensor) > self._radius)
+            remove_cells(store, _distances(store, sensor) > self._radius)
             store.trail.keep_within(self._radius, sensor)
         drift = (sensor - store.origin) / store.voxel_size
         can_roll = 0 < self._radius / store.voxel_size < REACH / 4
@@ -65,7 +66,7 @@ class Window:
             order = _distances(store, self._sensor).argsort()
             unwanted = torch.empty_like(store.cells["is_stale"])
             unwanted[order] = (store.cells["voxels"] >= 0).sum(dim=1)[order].cumsum(0) > (1 - _SLACK) * self._cap
-            store.remove_cells(unwanted)
+            remove_cells(store, unwanted)
 
 
 def move_origin_near(store: Store, position: np.ndarray) -> None:

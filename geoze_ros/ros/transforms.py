@@ -47,8 +47,7 @@ class Transforms:
         with contextlib.suppress(tf2_ros.TransformException):
             pose = _lookup(self._buffer, chain[-1], sensor_frame, 0)
             self._moves |= not np.allclose(self._first_poses.setdefault(f"{sensor_frame} {chain[-1]}", pose), pose, 0)
-        still = not self._moves and not poses.has_world_frame(chain)
-        self.lacks_motion = still and (self._automatic or self.fixed_frame not in chain)
+        self.lacks_motion = poses.lacks_motion(chain, self._moves, "" if self._automatic else self.fixed_frame)
         self.assumes_still = self.lacks_motion and not self._odometry_link
         if self._automatic and self._odometry_link:
             self.fixed_frame = self._odometry_link[0]
@@ -117,7 +116,7 @@ class Transforms:
             return {}
 
     def _on_odometry(self, message: Odometry) -> None:
-        link = poses.frame_id(message), poses.body_frame(message)
+        link = poses.odometry_link(message)
         self._odometry_link = self._odometry_link or link
         if link == self._odometry_link:
             values = poses.transform_values(message.pose.pose)

@@ -14,7 +14,7 @@ from geoze_ros.sensors.camera import Camera
 # Depth images are thinned to about this many points, still several for each voxel.
 _DEPTH_POINTS = 40_000
 # Infinite depth means nothing in range (REP 117). As a point past any `max_range`, it clears and is not mapped.
-_TOO_FAR = 1e4
+TOO_FAR = 1e4
 
 
 def checked_pose(pose: np.ndarray) -> np.ndarray:
@@ -76,4 +76,4 @@ def depth_points(depth: np.ndarray, camera: Camera) -> np.ndarray:
         metres *= 0.001
     rays = camera.resized(depth.shape[1], depth.shape[0]).rays(stride)
     with np.errstate(invalid="ignore", over="ignore"):
-        return rays.reshape(-1, 3) * metres.clip(0, _TOO_FAR).reshape(-1, 1)
+        return rays.reshape(-1, 3) * metres.clip(0, TOO_FAR).reshape(-1, 1)

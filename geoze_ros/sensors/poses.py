@@ -32,8 +32,9 @@ def transform_values(transform: Any) -> tuple[float, ...]:
     return t.x, t.y, t.z, q.x, q.y, q.z, q.w
 
 
-def body_frame(odometry: Any) -> str:
-    return str(odometry.child_frame_id).lstrip("/") or "base_link"
+def odometry_link(odometry: Any) -> tuple[str, str]:
+    """Its frame, and the robot's."""
+    return frame_id(odometry), str(odometry.child_frame_id).lstrip("/") or "base_link"
 
 
 def forward_camera_note(frame: str, body: str) -> str:
@@ -73,8 +74,10 @@ def ancestry(frame: str, parents: Mapping[str, str]) -> list[str]:
     return chain
 
 
-def has_world_frame(chain: list[str]) -> bool:
-    return any(frame.rpartition("/")[2] in _WORLD_FRAMES for frame in chain)
+def lacks_motion(chain: list[str], moves: bool, named_frame: str) -> bool:
+    """Whether TF leaves the sensor still, without a world frame or a frame that the user named to say that it is."""
+    has_world = any(frame.rpartition("/")[2] in _WORLD_FRAMES for frame in chain)
+    return not (moves or has_world or named_frame in chain)
 
 
 def pose_through(
