@@ -1,6 +1,7 @@
 # GeoZe on a single object. `geoze parts`, `geoze classify` and `~/segment_parts` start from these.
 /**:
   ros__parameters:
+    refine: true
     superpoint_iterations: 16
     sinkhorn_iterations: 1
     local_aggregation: true

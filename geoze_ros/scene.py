@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from geoze_ros.mapping.sighting import Sighting, sight
 from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.window import Window, move_origin_near
 from geoze_ros.navigation.grid import occupancy_grid
+from geoze_ros.query.catching_up import caught_up
 from geoze_ros.query.colours import Legend
 from geoze_ros.query.finder import Finder
 from geoze_ros.query.labels import Labeller
@@ -54,6 +56,7 @@ class Scene:
         self.config = config or Config()
         self.vocabulary: tuple[Label, ...] = read_vocabulary(self.config.labels)
         self.legend = Legend().changed_to(self.vocabulary)
+        self.keepout = english_words(self.config.grid_labels)  # no goal lies on what these name
         device = choose_device(self.config.device)
         self.encoder = encoder or make_encoder(self.config)
         self.store = Store(self.config.voxel_size, self.config.cell_size, self.encoder.dimension, device)
@@ -116,7 +119,7 @@ class Scene:
             raise GeozeError("the maps differ in `voxel_size` or `cell_size`: map one of them again")
         if pose is None and all(frames) and frames[0] != frames[1]:
             raise GeozeError("the maps are in the frames {} and {}: give the pose of each".format(*frames))
-        pose = np.eye(4) if pose is None else checked_pose(pose)
+        shared, pose = (frames[1], np.eye(4)) if pose is None else ("", checked_pose(pose))
         with other._lock:
             bulk, trail = Bulk.of_map(other.store, pose) if len(other) else None, other.store.trail.positions
         if bulk is None:
@@ -124,7 +127,9 @@ class Scene:
         with self._lock:
             if len(store) == 0:
                 move_origin_near(store, bulk.positions[0])
-            add_bulk(store, bulk)
+            add_bulk(store, bulk, self.config.max_voxels)
+            if not frames[0]:
+                self.config = dataclasses.replace(self.config, fixed_frame=shared)
             store.trail.add(trail @ pose[:3, :3].T + pose[:3, 3])
             store.image_up += pose[:3, :3] @ other.store.image_up
             store.forget_words(slice(None))
@@ -153,16 +158,14 @@ class Scene:
 
     def label(self) -> LabelledCloud:
         """The voxels that have a feature."""
-        with self._lock:
-            self._label_cells()
+        with self._labelled():
             return labelled_voxels(self.store, self.store.shown_voxels(), self.legend)
 
     def label_frame(self, frame: Frame) -> LabelledCloud:
         """Those of a frame's points that lie in a labelled voxel, in the map frame."""
         with np.errstate(invalid="ignore"):
             points = frame.points @ frame.pose[:3, :3].T + frame.pose[:3, 3]
-        with self._lock:
-            self._label_cells()
+        with self._labelled():
             voxels = voxels_at(self.store, points, radius=0)
             cloud = labelled_voxels(self.store, voxels[voxels >= 0], self.legend)
         return dataclasses.replace(cloud, positions=points[(voxels >= 0).cpu().numpy()])
@@ -172,27 +175,35 @@ class Scene:
         points = checked_points(points, count)
         labels: list[PointLabels] = []
         for start in range(0, len(points), _POINTS_AT_ONCE):
-            with self._lock:
+            with self._labelled() as labeller:
                 voxels = voxels_at(self.store, points[start : start + _POINTS_AT_ONCE], radius=1)
-                labels += best_labels(self.store, voxels, self._label_cells(), self.legend, count)
+                labels += best_labels(self.store, voxels, labeller, self.legend, count)
         return labels
 
-    def _label_cells(self) -> Labeller:
+    @contextlib.contextmanager
+    def _labelled(self) -> Iterator[Labeller]:
+        """Holds the lock, with every cell labelled."""
+        with caught_up(self.store, self._lock, lambda store, most: self._current_labeller().update(store, most)):
+            yield self._current_labeller()
+
+    def _current_labeller(self) -> Labeller:
         self._labeller = self._labeller or Labeller(self.vocabulary, self.encoder, self.config)
-        self._labeller.update(self.store)
         return self._labeller
 
     def query(self, text: str | np.ndarray | Request, **options: Any) -> list[Match]:
         """The things that some words name or an image shows, best first; none if it is nowhere. See `Request`."""
-        request = text if isinstance(text, Request) else Request(text, **options)
-        return self._finder.answer(self.store, request, request.frame).matches
+        request = dataclasses.replace(text, **options) if isinstance(text, Request) else Request(text, **options)
+        return self._finder.answer(self.store, request, request.frame, self.keepout).matches
 
     def search(self, request: Request) -> Answer:
         """As `query`, with a heat map, and all in the map's frame."""
-        return self._finder.answer(self.store, request, np.eye(4))
+        return self._finder.answer(self.store, request, np.eye(4), self.keepout)
 
-    def shape_of(self, text: str | Request) -> Shape:
-        """The best answer to a query as an object of its own, in the map's frame, to find its parts."""
+    def shape_of(self, text: str | Request, **settings: Any) -> Shape:
+        """The best answer to a query as an object of its own, in the map's frame, to find its parts.
+
+        The map's settings of refinement give way to the `object` preset, and that to `settings`.
+        """
         request = text if isinstance(text, Request) else Request(text)
         things = self._finder.things(self.store, request, limit=1)[1]
         if not things:
@@ -205,7 +216,8 @@ class Scene:
             )
         with self._lock:
             colours = self.store.voxels["colour"][voxels_at(self.store, positions, radius=1)].cpu().numpy()
-        return Shape(positions, colours, config=Config.load(vars(self.config), "object"), encoder=self.encoder)
+        config = Config.load(vars(self.config), "object", settings)
+        return Shape(positions, colours, config=config, encoder=self.encoder)
 
     def grid(self, words: str | Sequence[str]) -> Grid:
         """Marks what has one of the `words` as its label or, for a word outside the vocabulary, what a query finds."""
@@ -214,12 +226,7 @@ class Scene:
         chosen = [cloud.positions[np.isin(cloud.names, words)[cloud.labels]]]
         for word in set(words).difference(cloud.names):
             chosen += [thing.positions for thing in finder.things(store, Request(word), limit=len(store))[1]]
-        finder.catch_up(store)
-        with self._lock:
-            finder.background.update(store)
-            positions = store.positions(slice(None))
-            is_ground = store.cells["is_ground"].index_select(0, store.voxels["superpoint"]).cpu().numpy()
-        return occupancy_grid(positions, is_ground, np.vstack(chosen), store.voxel_size, self.config.robot_height)
+        return occupancy_grid(*finder.ground(store), np.vstack(chosen), store.voxel_size, self.config.robot_height)
 
     @functools.cached_property
     def _finder(self) -> Finder:
@@ -249,7 +256,7 @@ class Scene:
             if getattr(config, name) != getattr(store, name):
                 raise GeozeError(f"{path} has a `{name}` of {getattr(store, name):g}: leave it as it is, or map again")
         scene = cls(config, encoder or make_encoder(config, for_images=False), rolling=rolling)
-        if scene.encoder.fingerprint != description["encoder"]:
+        if description["encoder"] not in (scene.encoder.fingerprint, getattr(scene.encoder, "former_fingerprint", "")):
             made = Config.load(description["config"])
             raise GeozeError(
                 f"{path} was made with other weights: set `encoder` to {made.encoder}, "

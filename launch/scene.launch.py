@@ -32,6 +32,7 @@ def generate_launch_description() -> LaunchDescription:
     return LaunchDescription(
         [
             *(DeclareLaunchArgument(name, default_value="", description=text) for name, text in SETTINGS.items()),
+            DeclareLaunchArgument("namespace", default_value="", description="The robot's, if there are several."),
             DeclareLaunchArgument("rviz", default_value="false", description="Open RViz once mapping starts."),
             DeclareLaunchArgument("demo", default_value="false", description="Play the built-in scene."),
             DeclareLaunchArgument("bag", default_value="", description="Play this bag once the model is loaded."),
@@ -43,9 +44,11 @@ def generate_launch_description() -> LaunchDescription:
 
 def start(context: LaunchContext) -> list[Any]:
     given = {
-        name: LaunchConfiguration(name).perform(context) for name in (*SETTINGS, "rviz", "demo", "bag", "use_sim_time")
+        name: LaunchConfiguration(name).perform(context)
+        for name in (*SETTINGS, "namespace", "rviz", "demo", "bag", "use_sim_time")
     }
     demo, rviz, simulated = (given[name].lower() in ("true", "1") for name in ("demo", "rviz", "use_sim_time"))
+    namespace = given["namespace"].strip("/") or None
     if demo:
         given["config"] = f"demo,{given['config']}"
     parameters = {
@@ -55,6 +58,7 @@ def start(context: LaunchContext) -> list[Any]:
         package="geoze_ros",
         executable="geoze_node",
         name="geoze",
+        namespace=namespace,
         parameters=[{**parameters, "use_sim_time": simulated}],
         output="screen",
         on_exit=Shutdown(),
@@ -63,18 +67,22 @@ def start(context: LaunchContext) -> list[Any]:
 
     actions: list[Any] = []
     if demo:
-        actions.append(Node(package="geoze_ros", executable="demo_player", output="screen"))
+        actions.append(Node(package="geoze_ros", executable="demo_player", namespace=namespace, output="screen"))
     if given["bag"]:
         # The delay lets the node find the bag's topics before their first messages.
         play = ["ros2", "bag", "play", str(Path(given["bag"]).expanduser().resolve()), "--delay", "3"]
         actions.append(on_log(node, r"Model ready", lambda _: ExecuteProcess(cmd=play, output="screen")))
     if rviz:
         layout = str(Path(__file__).parents[1] / "rviz" / "scene.rviz")
+        topics = re.findall(r": (/\S+)", Path(layout).read_text()) if namespace else []
+        moved = [(topic, f"/{namespace}{topic}") for topic in topics]
         actions.append(
             on_log(
                 node,
                 r"Mapping in frame (\S+)",
-                lambda found: Node(package="rviz2", executable="rviz2", arguments=["-d", layout, "-f", found[1]]),
+                lambda found: Node(
+                    package="rviz2", executable="rviz2", arguments=["-d", layout, "-f", found[1]], remappings=moved
+                ),
             )
         )
     return [*actions, node]

@@ -44,6 +44,40 @@ def test_a_goal_is_not_behind_a_wall(new_scene):
     assert scene.query("crate")[0].goal.position[0] > 2.1
 
 
+@pytest.mark.parametrize(("eye", "pitch", "lift"), [(0.4, 0.2, 0), (1.2, 0.1, 1.9)])
+def test_nor_behind_one_seen_only_in_part_or_under_a_high_thing(new_scene, eye, pitch, lift):
+    scene, crate = new_scene(), ("crate", (2.21, -0.29, lift), (2.79, 0.29, lift + 0.59))
+    boxes = [FLOOR, WALL, crate, ("wall", (1.8, -3, 0), (1.85, 3, 2.9))]
+    for pose in (
+        looking((-1, 0, eye), 0, pitch),
+        looking((0, 0, eye), 0, 0.6),
+        looking((2.5, -2.8, eye), np.pi / 2, 0),
+    ):
+        scene.integrate(rgbd(pose, boxes))
+    scene.refine()
+    assert scene.query("crate")[0].goal.position[0] > 2.1
+
+
+@pytest.mark.parametrize("top", ["floor", "barrel"])
+def test_a_goal_is_not_on_a_platform(new_scene, top):
+    platform = (top, (0.9, -1.2, 0), (3.2, 1.2, 0.5))
+    scene = survey(new_scene(), [FLOOR, WALL, platform, ("crate", (2.2, -0.2, 0.5), (2.6, 0.2, 0.9))])
+    assert clearance(scene.query("crate")[0].goal.position[:2], [platform]) > 0.3
+
+
+def test_a_goal_keeps_off_the_grids_words(new_scene):
+    lawn = ("grass", (1.1, -0.8, 0), (3.2, 0.8, 0.02))
+    on, off = (survey(new_scene(grid_labels=words), [*ROOM, lawn]).query("crate")[0].goal for words in ("", "grass"))
+    assert clearance(on.position[:2], [lawn]) == 0 < clearance(off.position[:2], [lawn])
+
+
+def test_a_place_of_the_trail_that_was_taken_since_is_no_goal(new_scene):
+    scene = new_scene()
+    scene.integrate(rgbd(looking((1, 0, 1.2), pitch=0.5), [WALL, CRATE]))
+    scene.integrate(rgbd(looking((-1, 0, 1.2)), [WALL, CRATE, ("barrel", (0.8, -0.2, 0), (1.3, 0.2, 1))]))
+    assert scene.query("crate")[0].goal.position == (-1, 0, 1.2)
+
+
 def test_without_floor_in_sight_the_goal_is_where_the_sensor_was(new_scene):
     scene = new_scene()
     scene.integrate(rgbd(looking((-9, 0, 1.2), yaw=np.pi), [("wall", (-13, -3, 0), (-12, 3, 3))]))

@@ -74,7 +74,10 @@ def test_other_vits_from_a_folder(tmp_path, layout, grid):
 def test_a_model_is_the_same_by_name_and_by_hub_id_and_gets_its_own_activation(clip):
     by_id = load_clip("timm/vit_base_patch16_clip_224.openai", "openai", CPU)
     assert by_id.fingerprint == clip.fingerprint == "01c092692d71b24d"  # released maps hold this
-    assert type(load_clip("ViT-B-32", "openai", CPU).network.transformer.resblocks[0].mlp.gelu).__name__ == "QuickGELU"
+    short = load_clip("ViT-B/16", "openai", CPU)
+    assert type(short.network.transformer.resblocks[0].mlp.gelu).__name__ == "QuickGELU"
+    assert short.fingerprint == clip.fingerprint
+    assert load_clip("ViT-B-16", "openai", CPU).former_fingerprint.startswith("ff624704")
 
 
 def test_the_path_for_timm_towers_matches_text_on_real_weights(clip):

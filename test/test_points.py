@@ -40,7 +40,14 @@ def plain_labels(features):
 def test_numpy_files(geoze):
     xyz, rgb, labels, features = noisy_room(0)
     features[::7], features[1::7] = 0, np.nan
-    np.savez("room.npz", xyz=xyz, rgb=rgb / 255, features=features, label=labels)
+    np.savez(
+        "room.npz",
+        xyz=xyz,
+        rgb=np.pad(rgb / 255, [(0, 0), (0, 1)]),
+        normals=np.full_like(xyz, np.nan),
+        features=features,
+        label=labels,
+    )
     assert geoze("refine", "room.npz", "--out", "out", *LABELS)[0] == 0
     refined, vertices = np.load("out/room.npy"), PlyData.read("out/room.ply")["vertex"]
     np.testing.assert_array_equal(vertices["x"], xyz[:, 0])
@@ -141,6 +148,7 @@ def test_merged_maps_are_the_map_of_all_their_frames(geoze, pose):
     assert "add --overwrite" in geoze("merge", "left", "right", "--out", "both", *poses)[2][-1]
     merged = Scene.load("both", ColourEncoder())
     assert agreement(whole.label(), merged.label()) > 0.98 and truth(merged.label().positions)[1].max() < 0.03
+    assert len(merged.label_frame(rgbd(looking(yaw=0.3)))) > 0.95 * len(whole.label_frame(rgbd(looking(yaw=0.3))))
     np.testing.assert_allclose(merged.store.trail.positions[-1], [0, 0, 1.2], atol=1e-6)
     if not pose[:3, 3].any():
         order, other = (each.store.cells["key"].argsort() for each in (whole, merged))
@@ -157,6 +165,12 @@ def test_unlike_maps_are_not_merged(new_scene):
             first.merge(unlike)
     first.merge(new_scene(), shifted(1, 2, 3))
     assert len(first) == 0
+    odom, world, small = new_scene(fixed_frame="odom"), new_scene(fixed_frame="map"), new_scene(max_voxels=1000)
+    odom.integrate(rgbd())
+    first.merge(odom)
+    for into, added, cause in ((first, world, "odom and map"), (small, odom, "max_voxels")):
+        with pytest.raises(GeozeError, match=cause):
+            into.merge(added)
 
 
 def test_the_halves_of_a_kitchen_make_the_whole(data, clip):

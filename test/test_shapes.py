@@ -12,7 +12,7 @@ import pytest
 import torch
 from accuracy import RememberingEncoder
 from PIL import Image
-from plyfile import PlyData
+from plyfile import PlyData, PlyElement
 from ros.workspace import ROOT
 from scipy.spatial import KDTree
 from world import COLOURS, ColourEncoder
@@ -89,10 +89,11 @@ def test_refinement_gains_the_papers_margins():
         np.outer(np.arange(200), [1, 2, 3]),
         np.repeat(ball(101), 50, axis=0),
         np.vstack([ball(400), [[np.nan, 0, 0], [np.inf, 0, 0], [1e9, 0, 0]]]),
+        np.vstack([np.zeros((400_000, 3)), ball(150)]),
         1e-12 * ball(300),
         1e200 * ball(300),
     ],
-    ids=["flat", "line", "duplicated", "not finite", "tiny", "huge"],
+    ids=["flat", "line", "duplicated", "not finite", "holes", "tiny", "huge"],
 )
 def test_degenerate_clouds_give_a_result(points, method):
     shape = Shape(
@@ -134,10 +135,33 @@ def test_every_format_is_read(tmp_path, name):
     points, colours = read_shape(path)
     np.testing.assert_allclose([points.min(axis=0), points.max(axis=0)], [[0, 0, 0], [1, 2, 3]], atol=1e-5)
     assert np.isclose(points[:, 0], 0).mean() == pytest.approx(6 / 22, abs=0.03)
-    assert name not in ("cloud.ply", "cloud.pcd") or (colours == [255, 51, 0]).all()
-    path.write_bytes(b"")
-    with pytest.raises(GeozeError, match="empty or damaged"):
-        read_shape(path)
+    assert name not in ("cloud.ply", "cloud.pcd") or np.allclose(colours, [255, 51, 0])
+    for length in (0,) if name.endswith(("obj", "xyz")) else (path.stat().st_size - 30, 0):
+        path.write_bytes(path.read_bytes()[:length])
+        with pytest.raises(GeozeError, match="empty or damaged"):
+            read_shape(path)
+
+
+def test_files_as_other_programs_write_them(tmp_path):
+    files = {
+        "quads.obj": "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nv 2 0 0\nf 1 2 3 4\nf 2 5 3\n",
+        "modelnet.off": "OFF5 3 0\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n2 0 0\n3 0 1 2\n3 0 2 3\n3 1 4 2\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        assert (read_shape(tmp_path / name)[0][:, 0] < 1).mean() == pytest.approx(2 / 3, abs=0.02)
+    vertices = np.rec.fromarrays(
+        [*ball(200).T, *np.tile([[1], [0.2], [0]], 200)], names="x,y,z,red,green,blue", formats=["f4"] * 6
+    )
+    PlyData([PlyElement.describe(vertices, "vertex")]).write(tmp_path / "floats.ply")
+    cloud = Shape(*read_shape(tmp_path / "floats.ply"), encoder=ColourEncoder()).parts("ball", "a")
+    assert (cloud.colours == [255, 51, 0]).all()
+    open3d.io.write_point_cloud(
+        tmp_path / "text.pcd", open3d.geometry.PointCloud(open3d.utility.Vector3dVector(ball(200))), write_ascii=True
+    )
+    (tmp_path / "text.pcd").write_bytes((tmp_path / "text.pcd").read_bytes()[:4000])
+    with pytest.raises(GeozeError, match="damaged"):
+        read_shape(tmp_path / "text.pcd")
 
 
 def test_parts_and_classify_in_millimetres_with_y_up(geoze):
@@ -148,6 +172,15 @@ def test_parts_and_classify_in_millimetres_with_y_up(geoze):
     np.testing.assert_allclose(vertices["y"], 1000 * MUG.points[:, 2] + 5000, atol=0.01)
     assert part_iou(vertices["label"], MUG.labels, 2) > 80 and len(Image.open("out/mug.png").getcolors(10**6)) > 200
     assert geoze("classify", "my mug.xyz", "--labels", "chair,mug,car,lamp", "--up", "y")[1].startswith("mug ")
+
+
+def test_parts_of_a_thing_in_a_map(geoze):
+    geoze("demo", "--out", "demo", "--no-refine")
+    command = "parts", "demo", "--name", "motorcycle", "--labels", "seat,wheel,engine", "--set", "views=6"
+    assert geoze(*command, "--out", "bike.ply")[0] == geoze(*command, "--out", "raw.ply", "--no-refine")[0] == 0
+    refined, raw = (PlyData.read(name)["vertex"] for name in ("bike.ply", "raw.ply"))
+    assert np.median(refined["z"][refined["label"] == 0]) > np.median(refined["z"][refined["label"] == 1]) + 0.2
+    assert 0.4 < (refined["label"] == raw["label"]).mean() < 0.99
 
 
 def test_the_part_metric():

@@ -29,10 +29,14 @@ def settings_of(options: Namespace) -> dict[str, Any]:
     return merge_settings(*getattr(options, "config", []), dict(pair.split("=", 1) for pair in options.set), flags, raw)
 
 
+def map_file(path: Path) -> Path:
+    return path / MAP_FILE if path.is_dir() else path
+
+
 def open_map(path: Path, options: Namespace, encoder: Encoder | None = None, **changes: Any) -> Scene:
     settings = settings_of(options) | changes
     named = settings.pop("encoder", None)
-    return Scene.load(path / MAP_FILE if path.is_dir() else path, encoder or named, **settings)
+    return Scene.load(map_file(path), encoder or named, **settings)
 
 
 def check_new(options: Namespace, *paths: Path) -> None:

@@ -44,7 +44,11 @@ def run_refine(options: Namespace) -> None:
     encoder = make_encoder(config, for_images=False) if ".ply" in suffixes else None
     for scene, (cloud, features) in tqdm(scenes.items(), "Refining", unit="scene", disable=len(scenes) == 1):
         points = read_points(cloud)
-        refined = RefinedPoints(points, *read_features(features, len(points.xyz)), config)
+        rows = read_features(features, len(points.xyz))
+        try:
+            refined = RefinedPoints(points, *rows, config)
+        except GeozeError as error:
+            raise GeozeError(f"in {cloud}, {error}") from None
         if encoder:
             write_cloud(options.out / f"{scene}.ply", refined.label(encoder))
         if ".npy" in suffixes:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from geoze_ros.bag.inspection import inspect
 from geoze_ros.bag.recording import Recording
-from geoze_ros.cli.common import MAP_FILE, check_new, note, open_map, print_matches, settings_of
+from geoze_ros.cli.common import MAP_FILE, check_new, map_file, note, open_map, print_matches, settings_of
 from geoze_ros.config import Config
 from geoze_ros.errors import FrameError, GeozeError
 from geoze_ros.export.clouds import write_cloud
@@ -60,7 +60,7 @@ def run_merge(options: Namespace) -> None:
     if options.pose and len(options.pose) != len(options.maps):
         raise GeozeError(f"there are {len(options.maps)} maps: give --pose for each of them, or for none")
     poses = [typed_pose(pose) if pose else None for pose in options.pose or [None] * len(options.maps)]
-    out = options.out / MAP_FILE if options.out.is_dir() else options.out
+    out = map_file(options.out)
     check_new(options, out)
     first = open_map(options.maps[0], options)
     merged = Scene(first.config, first.encoder)

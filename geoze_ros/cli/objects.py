@@ -8,16 +8,18 @@ from argparse import Namespace
 
 import numpy as np
 
-from geoze_ros.cli.common import check_new, open_map, settings_of
+from geoze_ros.cli.common import check_new, map_file, settings_of
 from geoze_ros.config import Config
 from geoze_ros.errors import GeozeError
 from geoze_ros.export.clouds import check_cloud_path, write_cloud
 from geoze_ros.export.parts import write_parts_preview
 from geoze_ros.query.vocabulary import read_vocabulary
+from geoze_ros.scene import Scene
 from geoze_ros.shapes.reading import read_shape
 from geoze_ros.shapes.shape import Shape
 
 _LINES = 5
+_OF_THE_MAP = ("encoder", "model", "pretrained", "checkpoint", "device", "precision", "query_threshold")
 
 
 def run_parts(options: Namespace) -> None:
@@ -27,8 +29,12 @@ def run_parts(options: Namespace) -> None:
     preview = options.out.with_suffix(".png")
     check_new(options, options.out, preview)
     labels = [str(label) for label in read_vocabulary(options.words)]
-    is_map = options.file.is_dir() or options.file.suffix.lower() == ".geoze"
-    shape = open_map(options.file, options).shape_of(options.name) if is_map else _open(options)
+    if options.file.is_dir() or options.file.suffix.lower() in (".geoze", ""):
+        settings = settings_of(options)  # they are for the object; the map is searched as it was made
+        scene = Scene.load(map_file(options.file), **{name: settings[name] for name in _OF_THE_MAP if name in settings})
+        shape = scene.shape_of(options.name, **settings)
+    else:
+        shape = _open(options)
     cloud = shape.parts(options.name, labels)
     write_cloud(options.out, cloud)
     write_parts_preview(preview, shape, cloud)

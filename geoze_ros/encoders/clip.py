@@ -28,6 +28,7 @@ class ClipEncoder:
         self._kind = _vision_kind(self._tower, config.model)
         text = ClipText(model, self._precision)
         self.fingerprint, self.dimension, self.encode_text = model.fingerprint, text.dimension, text.encode
+        self.former_fingerprint = model.former_fingerprint
 
     @functools.cached_property
     def vision(self) -> ClipVision | TimmVision:

@@ -20,6 +20,7 @@ class ClipModel:
     network: Any
     tokenizer: Any
     fingerprint: str
+    former_fingerprint: str = ""  # in maps of format 1, which hashed the name as it was typed
 
 
 def load_clip(name: str, pretrained: str, device: torch.device) -> ClipModel:
@@ -27,7 +28,7 @@ def load_clip(name: str, pretrained: str, device: torch.device) -> ClipModel:
     import open_clip  # takes seconds, and code that brings its own encoder does not need it
 
     source = _source(name)
-    if source == name and ":" not in name and not pretrained:
+    if ":" not in source and not pretrained:
         raise GeozeError(f"model {name} has no weights: set `pretrained` to a tag such as openai, or to a file")
     weights = None if ":" in source else pretrained
     with loading(f"model {name}" + (f" with weights {weights!r}" if weights else ""), "`model` and `pretrained`"):
@@ -36,12 +37,14 @@ def load_clip(name: str, pretrained: str, device: torch.device) -> ClipModel:
         with WithoutRandomWeights():
             network = open_clip.create_model(source, weights, force_quick_gelu=quick, require_pretrained=True)
         tokenizer = open_clip.get_tokenizer(source)
-        if not weights:  # the same model is the same wherever it is kept
-            layout = open_clip.get_model_config(source)
-            name = next((each for each in open_clip.list_models() if open_clip.get_model_config(each) == layout), "")
+        # The same network is the same however it was named and wherever it is kept.
+        layout = open_clip.get_model_config(source)
+        layout |= {"quick_gelu": True} if quick else {}
+        plain = next((each for each in open_clip.list_models() if open_clip.get_model_config(each) == layout), "")
     network.eval().requires_grad_(False)
-    digest = hashlib.sha256(name.encode() + b"".join(part.numpy().tobytes() for part in _projections(network)))
-    return ClipModel(network.to(device), tokenizer, digest.hexdigest()[:16])
+    marks = b"".join(part.numpy().tobytes() for part in _projections(network))
+    fingerprints = (hashlib.sha256(each.encode() + marks).hexdigest()[:16] for each in (plain, name))
+    return ClipModel(network.to(device), tokenizer, *fingerprints)
 
 
 @contextmanager
@@ -71,13 +74,13 @@ class WithoutRandomWeights(torch.overrides.TorchFunctionMode):
 
 
 def _source(name: str) -> str:
-    """As open_clip spells it. It takes the slash of "ViT-B/16" for a dash."""
+    """As open_clip spells it."""
     folder = Path(name).expanduser()
     if "/" not in name or ":" in name:
         return name
     if folder.is_dir() or name.startswith(("/", "~", ".")):
         return f"local-dir:{folder}"
-    return name if name.startswith("ViT-") else f"hf-hub:{name}"
+    return name.replace("/", "-") if name.startswith("ViT-") else f"hf-hub:{name}"
 
 
 def _projections(network: Any) -> list[torch.Tensor]:

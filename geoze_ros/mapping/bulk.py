@@ -10,9 +10,11 @@ from torch import Tensor
 
 from geoze_ros.errors import GeozeError
 from geoze_ros.mapping.fusion import VOXEL_VIEWS
-from geoze_ros.mapping.keys import REACH, pack, unpack
+from geoze_ros.mapping.keys import REACH, find, key_steps, pack, unpack
 from geoze_ros.mapping.store import Store
 from geoze_ros.refine.graph import Graph
+
+_MIDPOINT_WEIGHT = 0.1
 
 
 @dataclass
@@ -41,10 +43,33 @@ class Bulk:
         inside, positions = (each @ pose[:3, :3].T + pose[:3, 3] for each in (inside, positions))
         colours, to_sensor, weights = (store.voxels[name].float() for name in ("colour", "to_sensor", "weight"))
         features = store.vectors("fused", torch.arange(len(store.cells), device=store.device))
-        return cls(inside, positions, colours, to_sensor @ rotation.T, weights, features, homes, shares)
+        bulk = cls(inside, positions, colours, to_sensor @ rotation.T, weights, features, homes, shares)
+        steps = np.append(pose[:3, :3], pose[:3, 3] / store.voxel_size)
+        return bulk if np.allclose(steps, steps.round(), rtol=0, atol=1e-4) else bulk._with_midpoints(keys)
+
+    def _with_midpoints(self, keys: Tensor) -> Bulk:
+        """Off their grid some voxels fall together and leave holes. Light points between neighbours fill those."""
+        ordered, order = keys.sort()
+        found = find(ordered, ordered[:, None] + key_steps(torch.eye(3, dtype=torch.long, device=keys.device)))
+        first, second = order[(found >= 0).nonzero()[:, 0]], order[found[found >= 0]]
+        middles = (self.positions[first.cpu().numpy()] + self.positions[second.cpu().numpy()]) / 2
+        rows = torch.cat([torch.arange(len(keys), device=keys.device), first])
+        lighter = torch.where(torch.arange(len(rows), device=keys.device) < len(keys), 1, _MIDPOINT_WEIGHT)
+        points, positions = (np.vstack([each, middles]) for each in (self.voxel_points, self.positions))
+        weights, shares = self.weights[rows] * lighter, self.feature_weights[rows] * lighter
+        return Bulk(
+            points,
+            positions,
+            self.colours[rows],
+            self.to_sensor[rows],
+            weights,
+            self.features,
+            self.feature_rows[rows],
+            shares,
+        )
 
 
-def add_bulk(store: Store, bulk: Bulk) -> Tensor:
+def add_bulk(store: Store, bulk: Bulk, cap: int) -> Tensor:
     """Weighted means with what is there. Returns the voxel of each point."""
     coordinates = np.floor((bulk.voxel_points - store.origin) / store.voxel_size)
     if not np.abs(coordinates).max() < REACH:
@@ -54,6 +79,8 @@ def add_bulk(store: Store, bulk: Bulk) -> Tensor:
         )
     keys, voxel_of_point = pack(torch.from_numpy(coordinates).long().to(store.device)).unique(return_inverse=True)
     cell_keys, places = store.locate(keys)
+    if len(store) + store.count_new(cell_keys, places) > cap:
+        raise GeozeError(f"the map would have over {cap} voxels: raise `max_voxels` or `voxel_size`")
     cell_keys, cell_of_voxel = cell_keys.unique(return_inverse=True)
     cells = store.ensure_cells(cell_keys)
     voxels = store.ensure_voxels(keys, cells[cell_of_voxel], places)

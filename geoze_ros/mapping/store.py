@@ -111,6 +111,11 @@ class Store:
         """The rows of the cells in a box, given by the coordinates of its corner cells."""
         return self._index.within(low, high)
 
+    def count_new(self, cell_keys: Tensor, places: Tensor) -> int:
+        """How many of some distinct voxels, given by their cells and places, the map lacks."""
+        cells = self.cell_rows(cell_keys)
+        return len(cells) - int((self.cells["voxels"][cells[cells >= 0], places[cells >= 0]] >= 0).sum())
+
     def ensure_cells(self, keys: Tensor) -> Tensor:
         """The rows of distinct cell keys, adding those that are missing."""
         rows = self._index.rows(keys)

@@ -49,9 +49,7 @@ class Window:
     def admit(self, store: Store, sighting: Sighting) -> None:
         if self._rolling or len(store) + len(sighting.keys) <= self._cap:
             return
-        cells = store.cell_rows(sighting.cell_keys)[sighting.cell_of_voxel]
-        known = store.cells["voxels"][cells[cells >= 0], sighting.places[cells >= 0]] >= 0
-        if len(store) + len(sighting.keys) - int(known.sum()) > self._cap:
+        if len(store) + store.count_new(sighting.cell_keys[sighting.cell_of_voxel], sighting.places) > self._cap:
             raise GeozeError(f"the map has reached {self._cap} voxels: {self._advice}")
 
     def tighten(self, store: Store) -> int:

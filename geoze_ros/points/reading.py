@@ -24,7 +24,7 @@ class Points:
     xyz: np.ndarray
     labels: np.ndarray | None = None  # negative where there is none
     names: dict[int, str] = field(default_factory=dict)
-    rgb: np.ndarray | None = None  # 0 to 255
+    rgb: np.ndarray | None = None  # as the file has them
     normals: np.ndarray | None = None
 
 
@@ -32,10 +32,8 @@ def read_points(path: Path) -> Points:
     with _reading(path, "a PLY, an .npz with `xyz`, an .npy of x y z, or OpenScene's .pth"):
         points = _READERS[path.suffix.lower()](path) if path.suffix.lower() in _READERS else _from_ply(path)
         count = len(points.xyz)
-        for name in ("xyz", "rgb", "normals"):
-            values = getattr(points, name)
-            if values is not None and (values.shape != (count, 3) or not np.isfinite(values).all()):
-                raise ValueError(f"{name} must be three finite numbers for each point")
+        if points.xyz.shape != (count, 3) or not np.isfinite(points.xyz).all():
+            raise ValueError("each point needs three finite coordinates")
         if points.labels is not None:
             if points.labels.size != count or (points.labels % 1 != 0).any():
                 raise ValueError("each point needs a whole-numbered label")
@@ -111,9 +109,7 @@ def _from_ply(path: Path) -> Points:
 
 def _from_npz(path: Path) -> Points:
     with np.load(path) as arrays:
-        rgb = arrays.get("rgb")
-        rgb = 255 * rgb if rgb is not None and rgb.dtype.kind == "f" and rgb.max(initial=0) <= 1 else rgb
-        return Points(arrays["xyz"], arrays.get("label"), {}, rgb, arrays.get("normals"))
+        return Points(arrays["xyz"], arrays.get("label"), {}, arrays.get("rgb"), arrays.get("normals"))
 
 
 def _from_openscene(path: Path) -> Points:
@@ -122,14 +118,16 @@ def _from_openscene(path: Path) -> Points:
 
     xyz, colours, labels = map(np.asarray, read_torch_file(path))
     labels = np.where(labels == _OPENSCENE_UNLABELLED, -1, labels.astype(float))
-    return Points(xyz, labels, {}, 127.5 * (colours + 1) if colours.ndim else None)
+    return Points(xyz, labels, {}, (colours + 1) / 2 if colours.ndim else None)
 
 
 def _openscene_features(path: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
     from geoze_ros.pickles import read_torch_file
 
     content = read_torch_file(path)
-    features, owners = np.asarray(content["feat"]), _chosen(content["mask_full"], count)
+    content = content if isinstance(content, dict) else {"feat": content, "mask_full": None}
+    features, owners = content["feat"], _chosen(content["mask_full"], count)
+    features = features.detach().numpy() if hasattr(features, "detach") else np.asarray(features)
     features = features[..., 0] if features.ndim == 3 else features
     if "mask" in content:  # older files hold a row for points that no image showed, too
         features, owners = features[np.asarray(content["mask"])], owners[np.asarray(content["mask"])]

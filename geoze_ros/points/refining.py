@@ -18,7 +18,7 @@ from geoze_ros.mapping.bulk import Bulk, add_bulk
 from geoze_ros.mapping.store import Store
 from geoze_ros.mapping.window import move_origin_near
 from geoze_ros.points.reading import Points
-from geoze_ros.query.colours import Legend
+from geoze_ros.query.colours import Legend, byte_colours
 from geoze_ros.query.labels import Labeller
 from geoze_ros.query.vocabulary import read_vocabulary
 from geoze_ros.refine.update import update
@@ -33,7 +33,8 @@ class RefinedPoints:
         """`owners` says which point each row of `features` belongs to. A row of zeros or NaN is none."""
         device, count = choose_device(config.device), len(points.xyz)
         self._points, self._config = points, config
-        self._own = F.normalize(torch.tensor(features, dtype=torch.float32, device=device), dim=1).nan_to_num_(0)
+        self._own = torch.tensor(features, dtype=torch.float32, device=device)
+        self._own.div_(self._own.norm(dim=1, keepdim=True)).nan_to_num_(0)
         usable = (self._own.norm(dim=1) > 0.5).nonzero()[:, 0]
         if len(usable) == 0:
             raise GeozeError("no point has a feature: check the features and their mask")
@@ -43,12 +44,10 @@ class RefinedPoints:
         self.store = store = Store(config.voxel_size, config.cell_size, features.shape[1], device)
         xyz, store.image_up[2] = points.xyz.astype(float), 1
         move_origin_near(store, np.median(xyz, axis=0))
-        self._rgb = np.full((count, 3), 128) if points.rgb is None else points.rgb
+        self._rgb = byte_colours(points.rgb, count)
         rgb, facing = (self._own.new_tensor(each) for each in (self._rgb, _facing(points)))
         bulk = Bulk(xyz, xyz, rgb, facing, rgb.new_ones(count), self._own, self._rows, (self._rows >= 0).float())
-        voxels = add_bulk(store, bulk)
-        if len(store) > config.max_voxels:
-            raise GeozeError(f"the cloud fills {len(store)} voxels: raise `max_voxels` or `voxel_size`")
+        voxels = add_bulk(store, bulk, config.max_voxels)
         if config.refine:
             update(store, config, threading.Lock(), lambda share: None)
         self._superpoints = store.voxels["superpoint"][voxels].long()
@@ -80,7 +79,7 @@ class RefinedPoints:
             self._points.xyz.astype(float),
             torch.where(self._is_known, labels, -1).cpu().numpy(),
             (confidences * self._is_known).cpu().numpy(),
-            self._rgb.astype(np.uint8),
+            self._rgb,
             legend.names,
             legend.palette,
         )
@@ -97,11 +96,10 @@ class RefinedPoints:
 
 def _facing(points: Points) -> np.ndarray:
     """The side that each point was seen from: its normal's, or else that of an eye in the middle of the cloud."""
-    lines = points.normals
-    if lines is None:
-        low, high = np.percentile(points.xyz[:, 2], [2, 98])
-        lines = [
-            *np.median(points.xyz[:, :2], axis=0),
-            low + np.clip(0.8 * (high - low), 0.1, _EYE_HEIGHT),
-        ] - points.xyz
+    low, high = np.percentile(points.xyz[:, 2], [2, 98])
+    lines = [*np.median(points.xyz[:, :2], axis=0), low + np.clip(0.8 * (high - low), 0.1, _EYE_HEIGHT)] - points.xyz
+    if points.normals is not None:
+        if points.normals.shape != lines.shape:
+            raise GeozeError(f"the normals have shape {points.normals.shape}: give three numbers for each point")
+        lines = np.where(np.isfinite(points.normals).all(axis=1, keepdims=True), points.normals, lines)
     return lines / np.linalg.norm(lines, axis=1, keepdims=True).clip(min=1e-9)

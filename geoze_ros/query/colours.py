@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
+from geoze_ros.errors import GeozeError
 from geoze_ros.query.vocabulary import Label
 
 _CANDIDATES = 64
@@ -50,6 +52,15 @@ def heat_colours(scores: np.ndarray) -> np.ndarray:
     """(N, 3) uint8, from dark red at a score of 0.2 to pale yellow at 0.7."""
     ramp = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO).reshape(256, 3)[:, ::-1]
     return ramp[np.interp(scores, [0.2, 0.7], [110, 255]).astype(int)]
+
+
+def byte_colours(colours: ArrayLike | None, count: int) -> np.ndarray:
+    """(count, 3) uint8 from RGB or RGBA values up to 255, or floats up to 1. Grey if there are none."""
+    values = np.full((count, 3), 160) if colours is None else np.nan_to_num(colours)
+    if values.shape not in ((count, 3), (count, 4)):
+        raise GeozeError(f"the colours have shape {values.shape}: give them as ({count}, 3)")
+    is_fraction = values.dtype.kind == "f" and values[:, :3].max(initial=0) <= 1.001
+    return np.round(values[:, :3] * (255.0 if is_fraction else 1.0)).clip(0, 255).astype(np.uint8)
 
 
 def packed_rgb(colours: np.ndarray) -> np.ndarray:

@@ -25,18 +25,22 @@ class Labeller:
         self._scorer = Scorer(labels, encoder, config)
         self._prototype_weight = config.prototype_weight
         self._prototypes: Prototypes | None = None
-        self._changed = float("inf")
+        self._changed, self._left = float("inf"), 0
 
-    def update(self, store: Store) -> None:
+    def update(self, store: Store, most: int | None = None) -> bool:
+        """Label the cells that have changed, or the first `most`. Returns whether any are left."""
         cells = store.cells
-        self._changed += int((cells["has_feature"] & (cells["label"] == UNKNOWN)).sum())
+        self._changed += max(int((cells["has_feature"] & (cells["label"] == UNKNOWN)).sum()) - self._left, 0)
         if self._changed > _REFIT_SHARE * len(cells):
             fit = self._prototype_weight and cells["is_refined"].any()
             self._prototypes, self._changed = Prototypes(store, self._scorer) if fit else None, 0
             cells["label"].fill_(UNKNOWN)
-        for rows in store.batches(cells["has_feature"] & (cells["label"] == UNKNOWN)):
+        waiting = (cells["has_feature"] & (cells["label"] == UNKNOWN)).nonzero()[:, 0]
+        for rows in waiting[:most].split(store.batch):
             confidence, label = self.confidences(store, rows).max(dim=1)
             cells["label"][rows], cells["confidence"][rows] = label.short(), confidence.half()
+        self._left = len(waiting) - len(waiting[:most])
+        return self._left > 0
 
     def confidences(self, store: Store, rows: Tensor, features: Tensor | None = None) -> Tensor:
         """The chance of each label, for each of some cells or for other `features` in their places. After `update`."""

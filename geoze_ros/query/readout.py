@@ -12,6 +12,7 @@ from geoze_ros.errors import GeozeError
 from geoze_ros.mapping.store import Store
 from geoze_ros.query.colours import Legend
 from geoze_ros.query.labels import Labeller
+from geoze_ros.query.request import numbers
 
 MAX_POINTS, MAX_COUNT = 100_000, 20
 
@@ -42,7 +43,7 @@ def best_labels(store: Store, voxels: Tensor, labeller: Labeller, legend: Legend
 
 
 def checked_points(points: ArrayLike, count: int) -> np.ndarray:
-    array = np.asarray(points, float)
+    array = numbers(points)
     if array.size and array.shape[-1:] != (3,):
         raise GeozeError(f"the points have shape {array.shape}: give x, y and z of each")
     if array.size > 3 * MAX_POINTS:

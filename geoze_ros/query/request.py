@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from geoze_ros.errors import GeozeError
+from geoze_ros.errors import GeozeError, one_line
 from geoze_ros.query.vocabulary import clean_text
 from geoze_ros.sensors.frame import checked_pose
 from geoze_ros.sensors.poses import in_frame
@@ -28,12 +28,15 @@ class Request:
 
     def __post_init__(self) -> None:
         self.thing = english(self.thing) if isinstance(self.thing, str) else _checked_image(self.thing)
-        self.without = english_words(self.without)
+        self.without = english_words(self.without or ())
         self.frame = np.eye(4) if self.frame is None else checked_pose(self.frame)
-        if not 1 <= self.limit <= MAX_LIMIT:
+        if np.linalg.det(self.frame) < 0.5:
+            raise GeozeError("the frame's pose is mirrored, or lacks its last row: give a 4x4 rotation and translation")
+        if self.limit not in range(1, MAX_LIMIT + 1):
             raise GeozeError(f"the limit is {self.limit}: ask for 1 to {MAX_LIMIT} answers")
+        self.limit = int(self.limit)
         if self.region is not None:
-            corners = np.asarray(self.region, float)
+            corners = numbers(self.region)
             if corners.size != 6 or np.isnan(corners).any():
                 raise GeozeError("the region is no box: give x, y and z of two opposite corners")
             self.region = np.sort(corners.reshape(2, 3), axis=0)
@@ -54,6 +57,13 @@ def nothing_matches(request: Request) -> str:
     if isinstance(request.thing, str):
         return f"nothing in the map matches {request.thing!r}, read as English"
     return "nothing in the map matches the image"
+
+
+def numbers(values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise GeozeError(f"coordinates must be numbers in rows of equal length ({one_line(error)})") from None
 
 
 def english(text: str) -> str:

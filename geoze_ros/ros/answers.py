@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Point
+from rclpy.time import Time
 from std_msgs.msg import Header
 
 from geoze_ros.cloud import PointLabels
@@ -64,8 +65,9 @@ class Answers:
         request = Request(thing, region=corners if np.any(corners) else None, **options)
         self._mapper.check_filled()
         header, frame = self._mapper.header, message.frame_id.lstrip("/")
-        request.frame = self._pose(frame, 0)
-        return request, Header(frame_id=frame or header.frame_id, stamp=header.stamp)
+        request.frame, time = self._pose(frame, 0)
+        stamp = Time(nanoseconds=time).to_msg() if time else header.stamp
+        return request, Header(frame_id=frame or header.frame_id, stamp=stamp)
 
     def label_points(self, message: Any) -> dict[str, Any]:
         count = message.count or 3
@@ -73,13 +75,13 @@ class Answers:
         if self._mapper.live is None:
             labels = [PointLabels()] * len(points)
         else:
-            pose = self._pose(message.header.frame_id.lstrip("/"), stamp_ns(message))
+            pose, _ = self._pose(message.header.frame_id.lstrip("/"), stamp_ns(message))
             labels = self._mapper.scene().label_points(points @ pose[:3, :3].T + pose[:3, 3], count)
         messages = {each: point_labels_message(each) for each in set(labels)}
         return {"labels": [messages[each] for each in labels]}
 
     def in_map(self, frame: str, point: Point) -> np.ndarray:
-        return (self._pose(frame.lstrip("/"), 0) @ [*coordinates(point), 1])[:3]
+        return (self._pose(frame.lstrip("/"), 0)[0] @ [*coordinates(point), 1])[:3]
 
-    def _pose(self, frame: str, stamp: int) -> np.ndarray:
-        return np.eye(4) if frame in ("", self._mapper.frame) else self._transforms.locate(frame, stamp)
+    def _pose(self, frame: str, stamp: int) -> tuple[np.ndarray, int]:
+        return (np.eye(4), 0) if frame in ("", self._mapper.frame) else self._transforms.locate(frame, stamp)

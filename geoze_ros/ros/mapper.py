@@ -16,6 +16,7 @@ from geoze_ros.errors import GeozeError
 from geoze_ros.live import Encode, LiveMapping
 from geoze_ros.query.colours import Legend
 from geoze_ros.query.lexicon import BACKGROUND
+from geoze_ros.query.request import english_words
 from geoze_ros.query.vocabulary import parse_labels
 from geoze_ros.ros.map_folder import map_path
 from geoze_ros.ros.messages import labels_message
@@ -35,6 +36,7 @@ class Mapper:
         self._encoder: Encoder
         self.live: LiveMapping | None = None
         self._chosen_labels: Sequence[str] | None = None
+        self.keepout = english_words(self._config.grid_labels)
         self._legend, self.header = Legend(), Header()
         self._newest: tuple[Capture, Frame] | None = None
         # Keeps a cloud from being published after the labels of a newer vocabulary.
@@ -151,6 +153,12 @@ class Mapper:
             self._chosen_labels = labels
             self._announce(self.live.scene.legend if self.live else self._legend.changed_to(vocabulary))
 
+    def set_keepout(self, words: tuple[str, ...]) -> None:
+        with self._lock:
+            self.keepout = words
+            if self.live is not None:
+                self.live.scene.keepout = words
+
     def check_filled(self) -> None:
         if not self._has_features:
             raise GeozeError("the map is empty: the node's log says what it is waiting for")
@@ -165,6 +173,7 @@ class Mapper:
             self.save(f"{self._config.map_name.removesuffix('.geoze')[:90]}.previous", overwrite=True)
         with self._lock:
             scene.legend = self._legend if self._legend.colours else scene.legend
+            scene.keepout = self.keepout
             scene.set_labels(self._chosen_labels or [str(label) for label in scene.vocabulary])
             self.live, self.header = LiveMapping(scene, self._encode), Header(frame_id=scene.config.fixed_frame)
             self._has_features, self._newest = len(scene) > 0, None

@@ -44,7 +44,7 @@ class GeozeNode(Node):
         )
         self._diagnostics = Diagnostics(self, self._mapper)
         self._sensors = SensorWatch(self, settings, self._diagnostics.report)
-        self._views = views = Views(self._mapper, outputs, config.grid_labels, self.get_logger().info)
+        self._views = views = Views(self._mapper, outputs, self.get_logger().info)
         answers = Answers(self._mapper, outputs, self._sensors.transforms, views.show)
         serve(self, self._mapper, answers, views, self._workers)
         # Only the newest of each counts, so that a flood of them builds no backlog.

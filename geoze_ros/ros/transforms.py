@@ -89,18 +89,22 @@ class Transforms:
         self._failing_since = np.inf
         return pose
 
-    def locate(self, frame: str, stamp: int) -> np.ndarray:
-        """For a request, from any thread. Unlike a sensor's, its failure says nothing about the buffer."""
+    def locate(self, frame: str, stamp: int) -> tuple[np.ndarray, int]:
+        """For a request, from any thread: the pose, and its time, which is 0 if it is fixed.
+
+        Unlike a sensor's, its failure says nothing about the buffer.
+        """
+        stamps = [0]
         try:
-            return self._pose(frame, stamp)
+            return self._pose(frame, stamp, stamps), max(stamps)
         except tf2_ros.TransformException as error:
             raise GeozeError(
                 f"no transform from {frame[:100]!r} to {self.fixed_frame}: "
                 f"name a frame that TF knows, or none for the map's ({one_line(error)})"
             ) from None
 
-    def _pose(self, frame: str, stamp: int) -> np.ndarray:
-        tf, odometry = (functools.partial(_lookup, buffer) for buffer in (self._buffer, self._odometry))
+    def _pose(self, frame: str, stamp: int, stamps: list[int] | None = None) -> np.ndarray:
+        tf, odometry = (functools.partial(_lookup, buffer, stamps=stamps) for buffer in (self._buffer, self._odometry))
         return poses.pose_through(tf, odometry, self._odometry_link, self.fixed_frame, frame, stamp)
 
     def forget(self) -> None:
@@ -123,9 +127,13 @@ class Transforms:
             self._odometry.set_transform(transform_message(message.header, link[1], values), "geoze")
 
 
-def _lookup(buffer: tf2_ros.Buffer, target: str, source: str, stamp: int) -> np.ndarray:
-    """A stamp of 0 asks for the newest."""
+def _lookup(
+    buffer: tf2_ros.Buffer, target: str, source: str, stamp: int, stamps: list[int] | None = None
+) -> np.ndarray:
+    """A stamp of 0 asks for the newest. The transform's own is added to `stamps`."""
     if target == source:
         return np.eye(4)
     found = buffer.lookup_transform(target, source, Time(nanoseconds=max(stamp, 0)))
+    if stamps is not None:
+        stamps.append(poses.stamp_ns(found))
     return poses.pose_matrix(poses.transform_values(found.transform))

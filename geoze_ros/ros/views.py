@@ -20,9 +20,8 @@ from geoze_ros.scene import Scene
 
 
 class Views:
-    def __init__(self, mapper: Mapper, outputs: Outputs, grid_words: str, log: Callable[[str], None]) -> None:
+    def __init__(self, mapper: Mapper, outputs: Outputs, log: Callable[[str], None]) -> None:
         self._mapper, self._outputs, self._log = mapper, outputs, log
-        self._grid_words = english_words(grid_words)
         self._standing: Request | None = None
         self._last_called: Request | None = None
         self._refusal = ""
@@ -53,7 +52,7 @@ class Views:
         self._spot, self._outputs.markers.has_news = position, True
 
     def set_grid_words(self, words: Sequence[str]) -> None:
-        self._grid_words = english_words(words)
+        self._mapper.set_keepout(english_words(words))
         self._outputs.grid.has_news = True
         self._outputs.grid.outdate()
 
@@ -62,16 +61,17 @@ class Views:
         return [feed for feed in (outputs.grid, *outputs.of_query) if self._mapper.live and feed.is_due()]
 
     def publish(self, feeds: list[Feed]) -> None:
-        scene, outputs = self._mapper.scene(), self._outputs
-        period = scene.config.publish_period
+        """The scene is fetched once a feed's news is taken, so that one that replaces it meanwhile is news again."""
+        mapper, outputs = self._mapper, self._outputs
+        period = mapper.scene().config.publish_period
         if outputs.grid in feeds:
             with outputs.grid.building(period):
-                outputs.grid.publish(grid_message(scene.grid(self._grid_words), self._mapper.header))
+                outputs.grid.publish(grid_message(mapper.scene().grid(mapper.keepout), mapper.header))
         if feeds := [feed for feed in feeds if feed is not outputs.grid]:
             with contextlib.ExitStack() as stack:
                 for feed in feeds:
                     stack.enter_context(feed.building(period))
-                self._publish_query(scene, feeds)
+                self._publish_query(mapper.scene(), feeds)
 
     def _publish_query(self, scene: Scene, feeds: list[Feed]) -> None:
         outputs, header = self._outputs, self._mapper.header

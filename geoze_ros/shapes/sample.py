@@ -28,7 +28,9 @@ class Sample:
         if len(cloud) > MOST_POINTS:
             raise GeozeError(f"the shape has {len(cloud)} points: thin it to {MOST_POINTS}")
         upright = _upright(cloud, up)
-        rows = np.random.default_rng(0).permutation(len(cloud))[: 8 * _DRAWN]
+        # A sensor's holes are runs of one point, which may be most of the cloud.
+        rows = np.flatnonzero(np.diff(cloud, axis=0, prepend=np.nan).any(axis=1))
+        rows = np.random.default_rng(0).permutation(rows)[: 8 * _DRAWN]
         rows = rows[np.sort(np.unique(upright[rows], axis=0, return_index=True)[1])][:_DRAWN]
         if len(rows) >= LEAST_POINTS:  # a stray point far off would shrink the rest to a dot
             distances = np.abs(upright[rows] - np.median(upright[rows], axis=0)).max(axis=1)

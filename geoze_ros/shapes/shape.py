@@ -18,7 +18,7 @@ from geoze_ros.device import choose_device
 from geoze_ros.encoders import Encoder, make_encoder
 from geoze_ros.encoders.guide import shared_guide
 from geoze_ros.errors import GeozeError
-from geoze_ros.query.colours import Legend
+from geoze_ros.query.colours import Legend, byte_colours
 from geoze_ros.query.request import english
 from geoze_ros.query.scores import logit_scale_of
 from geoze_ros.query.vocabulary import Label, read_vocabulary
@@ -47,7 +47,7 @@ class Shape:
         config: Config | None = None,
         encoder: Encoder | None = None,
     ) -> None:
-        """`colours` are RGB from 0 to 255. Points that are not finite are left out."""
+        """`colours` are RGB up to 255, or floats up to 1. Points that are not finite are left out."""
         self.config = config = config or Config.load("object")
         self.points, self._colours = _checked(points, colours)
         self._sample = Sample.of(self.points, up)
@@ -134,8 +134,7 @@ class Shape:
 def _checked(points: ArrayLike, colours: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
     xyz = np.asarray(points, float)
     xyz = xyz.reshape(0, 3) if xyz.size == 0 else xyz
-    rgb = np.full(xyz.shape, 160) if colours is None else np.asarray(colours)
-    if xyz.ndim != 2 or xyz.shape[1] != 3 or rgb.shape != xyz.shape:
-        raise GeozeError(f"the points are {xyz.shape} and the colours {rgb.shape}: give both as (N, 3)")
+    if xyz.ndim != 2 or xyz.shape[1] != 3:
+        raise GeozeError(f"the points have shape {xyz.shape}: give them as (N, 3)")
     finite = np.isfinite(xyz).all(axis=1)
-    return xyz[finite], np.nan_to_num(rgb[finite]).clip(0, 255).astype(np.uint8)
+    return xyz[finite], byte_colours(colours, len(xyz))[finite]

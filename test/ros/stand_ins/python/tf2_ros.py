@@ -45,11 +45,13 @@ class Buffer:
         return yaml.dump({child: {"parent": parent} for child, parent in self._tree.parents.items()})
 
     def lookup_transform(self, target, source, time):
+        stamp = time.nanoseconds or min(self._newest.values(), default=0)
         try:
-            pose = self._tree.pose(target, source, time.nanoseconds or min(self._newest.values(), default=0))
+            pose = self._tree.pose(target, source, stamp)
         except FrameError:
             raise TransformException("not in the buffer") from None
         result = TransformStamped()
+        result.header.stamp.sec, result.header.stamp.nanosec = divmod(stamp, 10**9)
         t, q = result.transform.translation, result.transform.rotation
         t.x, t.y, t.z, q.x, q.y, q.z, q.w = (
             *pose[:3, 3].tolist(),
