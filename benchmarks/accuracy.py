@@ -1,11 +1,13 @@
 """The tables of docs/accuracy.md: accuracy.py DATA [--picture FILE]"""
 
 import argparse
+import itertools
 import sys
 import time
 import zlib
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from scipy.spatial import KDTree
@@ -13,6 +15,7 @@ from scipy.spatial import KDTree
 from geoze_ros import Config, Recording, Scene
 from geoze_ros.device import choose_device
 from geoze_ros.encoders import make_encoder
+from geoze_ros.encoders.packing import pack_grid
 from geoze_ros.evaluation import LabelledPoints, predicted_labels, read_labelled_points
 from geoze_ros.export.preview import draw_panels, tinted
 
@@ -137,6 +140,17 @@ def print_merging(folder, encoders):
         )
 
 
+def print_bandwidth(folder, encoders):
+    """Of docs/machines.md: what an encoder node is sent and sends back."""
+    encoder, recording = mapped(folder, {}, encoders, slice(1)).encoder, Recording(folder / "bag")
+    size, sizes = recording.config.image_size, []
+    for view in (frame.views[0] for frame in itertools.islice(recording, 10)):
+        mean, scales, levels = pack_grid(encoder.encode_image(view.image, size))
+        png = cv2.imencode(".png", encoder.shrink(view.image, size)[..., ::-1])[1]
+        sizes.append((len(png), mean.nbytes + scales.nbytes + len(levels)))
+    print("{}: a keyframe is {:.0f} kB, and its features {:.0f} kB".format(folder.name, *np.mean(sizes, axis=0) / 1000))
+
+
 def print_encoder(folder, settings):
     """Of docs/encoders.md."""
     judge, encoders = Judge(folder, BLOCKS[folder.name]), {}
@@ -165,6 +179,8 @@ if __name__ == "__main__":
     if options.encoder:
         sys.exit(print_encoder(options.data / "rooms", dict(pair.split("=", 1) for pair in options.encoder)))
     print_ablation(options.data, encoders)
+    for name in ("kitchen", "street"):
+        print_bandwidth(options.data / name, encoders)
     print_merging(options.data / "kitchen", encoders)
     print_agreement(options.data / "kitchen", encoders)
     if options.picture:

@@ -51,7 +51,7 @@ _DERIVED_COLUMNS: Layout = {
     "confidence": (torch.float16, ()),
     "background": (torch.float32, ()),  # how well everyday words fit it, or NaN; see query/background.py
     "best_odds": (torch.float32, ()),  # how far the best of those stands out
-    "is_ground": (torch.bool, ()),  # and whether it names ground
+    "is_ground": (torch.bool, ()),  # whether those that name ground lead
 }
 
 

@@ -22,6 +22,8 @@ from geoze_ros.query.vocabulary import Label
 _SCALE = 45.0
 # Gravity keeps the weight in logits that it has for labels.
 _GRAVITY = LOGIT_SCALE / _SCALE
+# How far the ground words together must lead any other. A blanket looks much like a rug.
+_GROUND_LEAD = 1.0
 # A vague word ("picture") lies near the mean of all words and never stands out; a specific one does so by chance.
 # Their distances from that mean are evened out, by this power.
 _EVENING = 0.6
@@ -63,9 +65,10 @@ class Background:
         waiting = (cells["has_feature"] & cells["background"].isnan()).nonzero()[:, 0]
         for rows in waiting[:most].split(store.batch):
             logits = _SCALE * self._words(store, rows)
-            best, word = logits.max(dim=1)
             cells["background"][rows] = mean = _log_mean_exp(logits)
-            cells["best_odds"][rows], cells["is_ground"][rows] = best - mean, self._is_ground[word]
+            ground, others = logits[:, self._is_ground], logits[:, ~self._is_ground]
+            cells["best_odds"][rows] = logits.amax(dim=1) - mean
+            cells["is_ground"][rows] = ground.logsumexp(dim=1) > others.amax(dim=1) + _GROUND_LEAD
         return len(waiting[:most]) < len(waiting)
 
     def log_odds(self, store: Store, probe: Probe, rows: Tensor | slice = slice(None)) -> Tensor:

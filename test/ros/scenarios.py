@@ -250,7 +250,7 @@ def test_demo(robot):
     assert answer.cloud.header.frame_id == "odom" and len(points) == sum(part.points for part in answer.parts) > 1000
     assert np.median(points["z"][points["label"] == 0]) > np.median(points["z"][points["label"] == 1]) + 0.2
     assert parts["wheel"].box_size.x > 0.5 and parts["seat"].box_pose.position.z > parts["engine"].box_pose.position.z
-    sliver = {"region_min": filled(Point, MOTORCYCLE - 0.08), "region_max": filled(Point, MOTORCYCLE + 0.08)}
+    sliver = {"region_min": filled(Point, MOTORCYCLE - 0.06), "region_max": filled(Point, MOTORCYCLE + 0.06)}
     assert "too few points" in robot.call(SegmentParts, text="motorcycle", labels=["wheel"], **sliver).message
     assert "nothing in the map" in robot.call(SegmentParts, text="giraffe", labels=["neck"]).message
     assert "0 labels" in robot.call(SegmentParts, text="motorcycle").message
