@@ -150,6 +150,9 @@ def test_files_as_other_programs_write_them(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
         assert (read_shape(tmp_path / name)[0][:, 0] < 1).mean() == pytest.approx(2 / 3, abs=0.02)
+    for text in ("\ufeff1.5,2,3\r\n4,5,6\r\n", "x;y;z\n1.5;2;3\n\n4;5;6", "1.5\t2\t3\t255\n4 5 6 0\n"):
+        (tmp_path / "typed.xyz").write_text(text, encoding="utf-8")
+        assert read_shape(tmp_path / "typed.xyz")[0].tolist() == [[1.5, 2, 3], [4, 5, 6]]
     vertices = np.rec.fromarrays(
         [*ball(200).T, *np.tile([[1], [0.2], [0]], 200)], names="x,y,z,red,green,blue", formats=["f4"] * 6
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from geoze_ros.errors import GeozeError, needing_extra
+from geoze_ros.files import read_text
 
 _MESHES, _CLOUDS = (".ply", ".obj", ".stl", ".off"), (".ply", ".pcd", ".xyz")
 _MESH_POINTS = 16_384
@@ -27,13 +28,22 @@ def read_shape(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     # Open3D reports a failure only by printing, and then returns what it has, with the rest of it made up.
     cloud = None
     with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(IndexError, RuntimeError):
-        cloud = _read(path, suffix)
+        cloud = _read_mended(path, suffix) if suffix in (".off", ".xyz") else _read(path, suffix)
     failed = bool(re.search(r"Read \w+ failed", printed.getvalue()))
     if cloud is None or failed or not cloud.has_points() or _is_cut_off_text(path, len(cloud.points)):
-        hint = "write x y z on each line, separated by spaces" if suffix == ".xyz" else "export it again"
+        hint = "write x y z on each line, with decimal points" if suffix == ".xyz" else "export it again"
         raise GeozeError(f"{path} is empty or damaged: {hint}")
     # Open3D divides by 255 even colours that were floats up to 1, which this brings back to that.
     return np.array(cloud.points), 255 * np.asarray(cloud.colors) if cloud.has_colors() else None
+
+
+def _read_mended(path: Path, suffix: str) -> Any:
+    text = re.sub(r"\AOFF *(?=\d)", "OFF\n", read_text(path))  # ModelNet's files run the counts on after the first word
+    if "." in text:  # so a comma is no decimal sign
+        text = text.replace(",", " ").replace(";", " ")
+    with tempfile.TemporaryDirectory() as folder:
+        (mended := Path(folder, f"shape{suffix}")).write_text(text, encoding="utf-8")
+        return _read(mended, suffix)
 
 
 def _read(path: Path, suffix: str) -> Any:
@@ -42,10 +52,6 @@ def _read(path: Path, suffix: str) -> Any:
 
     if suffix == ".obj":  # the older reader drops every face that is not a triangle
         mesh = open3d.t.io.read_triangle_mesh(path).to_legacy()
-    elif suffix == ".off":  # ModelNet's files run the counts on after the first word
-        with tempfile.TemporaryDirectory() as folder:
-            (mended := Path(folder, "shape.off")).write_bytes(re.sub(rb"\AOFF *(?=\d)", b"OFF\n", path.read_bytes()))
-            mesh = open3d.io.read_triangle_mesh(mended)
     else:
         mesh = open3d.io.read_triangle_mesh(path) if suffix in _MESHES else open3d.geometry.TriangleMesh()
     if not mesh.has_triangles():
