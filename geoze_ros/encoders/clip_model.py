@@ -57,8 +57,8 @@ def loading(what: str, settings: str) -> Iterator[None]:
         raise
     except Exception as error:  # hub, network, file and checkpoint errors share no base class
         raise GeozeError(
-            f"cannot load {what}: check {settings}, and run `geoze download` once with a connection to "
-            f"huggingface.co ({one_line(error)})"
+            f"cannot load {what}: check {settings}, and connect to huggingface.co once, "
+            f"or bring what `geoze download` fetches elsewhere ({one_line(error)})"
         ) from error
     finally:
         logging.disable(logging.NOTSET)
