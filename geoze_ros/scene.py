@@ -39,6 +39,7 @@ from geoze_ros.query.request import Request, english_words, nothing_matches
 from geoze_ros.query.vocabulary import Label, read_vocabulary
 from geoze_ros.refine.update import update
 from geoze_ros.sensors.frame import Frame, checked_pose
+from geoze_ros.sensors.poses import from_frame
 from geoze_ros.shapes.sample import LEAST_POINTS
 from geoze_ros.shapes.shape import Shape
 
@@ -130,7 +131,7 @@ class Scene:
             add_bulk(store, bulk, self.config.max_voxels)
             if not frames[0]:
                 self.config = dataclasses.replace(self.config, fixed_frame=shared)
-            store.trail.add(trail @ pose[:3, :3].T + pose[:3, 3])
+            store.trail.add(from_frame(trail, pose))
             store.image_up += pose[:3, :3] @ other.store.image_up
             store.forget_words(slice(None))
 
@@ -164,7 +165,7 @@ class Scene:
     def label_frame(self, frame: Frame) -> LabelledCloud:
         """Those of a frame's points that lie in a labelled voxel, in the map frame."""
         with np.errstate(invalid="ignore"):
-            points = frame.points @ frame.pose[:3, :3].T + frame.pose[:3, 3]
+            points = from_frame(frame.points, frame.pose)
         with self._labelled():
             voxels = voxels_at(self.store, points, radius=0)
             cloud = labelled_voxels(self.store, voxels[voxels >= 0], self.legend)

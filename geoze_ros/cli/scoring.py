@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from argparse import Namespace
 from pathlib import Path
@@ -28,11 +29,12 @@ def run_eval(options: Namespace) -> None:
 
 def _score_clouds(options: Namespace) -> None:
     pairs = _pairs(options.cloud, options.truth)
-    names = read_labelled_points(pairs[0][0]).names or {}
+    scenes = ((read_labelled_points(cloud), read_labelled_points(truth)) for cloud, truth in pairs)
+    first = next(scenes)
+    names = first[0].names or {}
     if options.labels:
         names = dict(enumerate(label.name for label in read_vocabulary(options.labels)))
-    scenes = ((read_labelled_points(cloud), read_labelled_points(truth)) for cloud, truth in pairs)
-    result = evaluate(scenes, options.reach, options.min_points, options.skip_unlabelled)
+    result = evaluate(itertools.chain([first], scenes), options.reach, options.min_points, options.skip_unlabelled)
     ious = {names.get(index, str(index)): iou for index, iou in result.ious.items()}
     if options.json:
         print(json.dumps({"iou": ious, "miou": result.miou, "accuracy": result.accuracy}))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Protocol
 
 import numpy as np
@@ -44,10 +44,10 @@ class Encoder(Protocol):
 
 def make_encoder(config: Config, for_images: bool = True) -> Encoder:
     """The one that `config.encoder` names. Unless it is `for_images`, that half may wait for its first use."""
-    points = {point.name.lower(): point for point in importlib.metadata.entry_points(group=ENTRY_POINTS)}
-    for name, place in _BUILT_IN.items():
-        points[name] = importlib.metadata.EntryPoint(name, f"{__name__}.{place}", ENTRY_POINTS)
     name = config.encoder.strip().lower()
+    points = {key: metadata.EntryPoint(key, f"{__name__}.{place}", ENTRY_POINTS) for key, place in _BUILT_IN.items()}
+    if name not in points:  # this reads the metadata of every installed package
+        points |= {point.name.lower(): point for point in metadata.entry_points(group=ENTRY_POINTS)}
     if name not in points:
         raise GeozeError(f"there is no encoder {config.encoder!r}: set `encoder` to one of {', '.join(sorted(points))}")
     try:

@@ -34,7 +34,7 @@ def load_clip(name: str, pretrained: str, device: torch.device) -> ClipModel:
     with loading(f"model {name}" + (f" with weights {weights!r}" if weights else ""), "`model` and `pretrained`"):
         # open_clip only warns when weights were trained with another activation than the architecture's.
         quick = bool(weights and open_clip.get_pretrained_cfg(source, weights).get("quick_gelu"))
-        with WithoutRandomWeights():
+        with _WithoutRandomWeights():
             network = open_clip.create_model(source, weights, force_quick_gelu=quick, require_pretrained=True)
         tokenizer = open_clip.get_tokenizer(source)
         # The same network is the same however it was named and wherever it is kept.
@@ -53,8 +53,6 @@ def loading(what: str, settings: str) -> Iterator[None]:
     logging.disable(logging.ERROR)  # open_clip and the hub client log at length what they then raise
     try:
         yield
-    except GeozeError:
-        raise
     except Exception as error:  # hub, network, file and checkpoint errors share no base class
         raise GeozeError(
             f"cannot load {what}: check {settings}, and connect to huggingface.co once, "
@@ -64,7 +62,7 @@ def loading(what: str, settings: str) -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-class WithoutRandomWeights(torch.overrides.TorchFunctionMode):
+class _WithoutRandomWeights(torch.overrides.TorchFunctionMode):
     """Drawing weights that the checkpoint then replaces takes longer than all the rest of loading."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -27,16 +27,11 @@ class LSegEncoder:
     dimension, logit_scale = DIMENSION, 1 / 0.07
 
     def __init__(self, config: Config, device: torch.device) -> None:
-        self._checkpoint, self._device, self._precision = (
-            config.checkpoint,
-            device,
-            choose_precision(config.precision, device),
-        )
+        self._checkpoint, self._device = config.checkpoint, device
+        self._precision = choose_precision(config.precision, device)
         model = load_clip("ViT-B-32-quickgelu", "openai", device)
-        self.fingerprint, self.encode_text = (
-            f"lseg-{model.fingerprint}",
-            ClipText(model, self._precision, SCENE_PROMPTS).encode,
-        )
+        self.fingerprint = f"lseg-{model.fingerprint}"
+        self.encode_text = ClipText(model, self._precision, SCENE_PROMPTS).encode
 
     @functools.cached_property
     def _network(self) -> LSegNetwork:

@@ -13,6 +13,7 @@ from geoze_ros.mapping.fusion import VOXEL_VIEWS
 from geoze_ros.mapping.keys import REACH, find, key_steps, pack, unpack
 from geoze_ros.mapping.store import Store
 from geoze_ros.refine.graph import Graph
+from geoze_ros.sensors.poses import from_frame
 
 _MIDPOINT_WEIGHT = 0.1
 
@@ -40,7 +41,7 @@ class Bulk:
         # A mean position may have rounded to just outside its voxel.
         corners = unpack(keys).cpu().numpy() * store.voxel_size + store.origin
         inside = positions.clip(corners + 1e-3 * store.voxel_size, corners + 0.999 * store.voxel_size)
-        inside, positions = (each @ pose[:3, :3].T + pose[:3, 3] for each in (inside, positions))
+        inside, positions = from_frame(inside, pose), from_frame(positions, pose)
         colours, to_sensor, weights = (store.voxels[name].float() for name in ("colour", "to_sensor", "weight"))
         features = store.vectors("fused", torch.arange(len(store.cells), device=store.device))
         bulk = cls(inside, positions, colours, to_sensor @ rotation.T, weights, features, homes, shares)

@@ -22,7 +22,7 @@ from geoze_ros.ros.messages import box_fields, cloud_message, coordinates, match
 from geoze_ros.ros.outputs import Outputs
 from geoze_ros.ros.transforms import Transforms
 from geoze_ros.sensors.images import decode_colour
-from geoze_ros.sensors.poses import in_frame, stamp_ns
+from geoze_ros.sensors.poses import from_frame, in_frame, stamp_ns
 
 
 class Answers:
@@ -76,12 +76,12 @@ class Answers:
             labels = [PointLabels()] * len(points)
         else:
             pose, _ = self._pose(message.header.frame_id.lstrip("/"), stamp_ns(message))
-            labels = self._mapper.scene().label_points(points @ pose[:3, :3].T + pose[:3, 3], count)
+            labels = self._mapper.scene().label_points(from_frame(points, pose), count)
         messages = {each: point_labels_message(each) for each in set(labels)}
         return {"labels": [messages[each] for each in labels]}
 
     def in_map(self, frame: str, point: Point) -> np.ndarray:
-        return (self._pose(frame.lstrip("/"), 0)[0] @ [*coordinates(point), 1])[:3]
+        return from_frame(np.array(coordinates(point)), self._pose(frame.lstrip("/"), 0)[0])
 
     def _pose(self, frame: str, stamp: int) -> tuple[np.ndarray, int]:
         return (np.eye(4), 0) if frame in ("", self._mapper.frame) else self._transforms.locate(frame, stamp)

@@ -53,6 +53,11 @@ def in_frame(positions: np.ndarray, pose: np.ndarray) -> np.ndarray:
     return (positions - pose[:3, 3]) @ pose[:3, :3]
 
 
+def from_frame(positions: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """The reverse of `in_frame`."""
+    return positions @ pose[:3, :3].T + pose[:3, 3]
+
+
 def upright_pose(position: np.ndarray, yaw: float) -> np.ndarray:
     pose = np.eye(4)
     pose[:2, :2], pose[:3, 3] = [[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]], position

@@ -89,8 +89,7 @@ class Shape:
             raise GeozeError(f"there are {len(vocabulary)} parts: give at most {MAX_PARTS}")
         method = self.config.part_method if self.config.refine else "none"
         features = self.refined() if method in ("geoze", "prototypes") else self.features
-        phrases = [phrase.replace("{name}", name.replace("{part}", "")) for phrase in _PART_PHRASES]
-        scores = self._scores(features, vocabulary, phrases)
+        scores = self._scores(features, vocabulary, _PART_PHRASES, name)
         chances = (scores - _BIAS * scores.mean(dim=0)).softmax(dim=1)
         best = chances.argmax(dim=1)
         if method == "prototypes":  # the text finds the parts, and their own mean features draw their borders
@@ -120,11 +119,11 @@ class Shape:
         vectors = torch.stack([encode(image) for image in self.images]) if encode else self.features
         return F.normalize(vectors.mean(dim=0), dim=0)
 
-    def _scores(self, features: Tensor, vocabulary: Sequence[Label], phrases: Sequence[str]) -> Tensor:
+    def _scores(self, features: Tensor, vocabulary: Sequence[Label], phrases: Sequence[str], name: str = "") -> Tensor:
         """Logits of each label's best name."""
 
         def vector(word: str) -> Tensor:
-            texts = self.encoder.encode_text([phrase.replace("{part}", word) for phrase in phrases])
+            texts = self.encoder.encode_text([phrase.format(name=name, part=word) for phrase in phrases])
             return F.normalize(texts.mean(dim=0), dim=0)
 
         names = [torch.stack([vector(word) for word in (label.name, *label.synonyms)]) for label in vocabulary]
