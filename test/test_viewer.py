@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
-from world import ColourEncoder, rgbd, shifted
+from world import ColourEncoder, rgbd, shifted, turned
 
 from geoze_ros import Config, Scene
 from geoze_ros.export.viewer import Viewer
@@ -34,6 +34,15 @@ def test_only_this_machine_and_its_own_page_are_served(viewer):
     assert {each.laddr.ip for each in psutil.Process().net_connections() if each.laddr.port == port} == {"127.0.0.1"}
     with pytest.raises(InvalidStatus, match="403"), connect(f"ws://127.0.0.1:{port}", origin="https://site.example"):
         pass
+
+
+def test_a_map_seen_from_all_round_is_shown_upright():
+    scene = Scene(Config(labels="floor, wall, crate"), ColourEncoder())
+    for yaw in (0, np.pi):
+        scene.integrate(rgbd(moved_by=turned(yaw)))
+    viewer = Viewer(scene, lambda: scene, 0)
+    viewer.server.stop()
+    assert list(viewer.server.initial_camera.up) == [0, 0, 1]
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")

@@ -85,7 +85,7 @@ def _rasterise(positions: np.ndarray, store: Store) -> tuple[np.ndarray, np.ndar
     column = ((x - (left + right) / 2) * scale + _WIDTH / 2).astype(int)
     row = ((y - (top + bottom) / 2) * scale + _HEIGHT / 2).astype(int)
     # Ceilings and the near walls, above the sensors' height, would hide the rest.
-    facing = (to_sensor @ axes[2] > -0.2) | (to_sensor @ _up(store.image_up) > 0)
+    facing = (to_sensor @ axes[2] > -0.2) | (to_sensor @ up_axis(store.image_up) > 0)
     drawn = (column >= 0) & (column < _WIDTH) & (row >= 0) & (row < _HEIGHT) & facing
     order = np.flatnonzero(drawn)[np.argsort(nearness[drawn])]
     ranks = np.zeros((_HEIGHT, _WIDTH))
@@ -97,14 +97,14 @@ def _rasterise(positions: np.ndarray, store: Store) -> tuple[np.ndarray, np.ndar
     return shown, np.where(shown < 0, 1, 0.55 + 0.45 * np.exp(-(step - 2).clip(0) / 6))
 
 
-def _up(image_up: np.ndarray) -> np.ndarray:
+def up_axis(image_up: np.ndarray) -> np.ndarray:
     axis = int(np.abs(image_up).argmax())
     return np.eye(3)[axis] * math.copysign(1, image_up[axis])
 
 
 def view_axes(store: Store) -> np.ndarray:
     """Right, down and towards the viewer: from the sensors' side, somewhat above them."""
-    up, to_sensor = _up(store.image_up), store.voxels["to_sensor"].float().mean(dim=0).cpu().numpy()
+    up, to_sensor = up_axis(store.image_up), store.voxels["to_sensor"].float().mean(dim=0).cpu().numpy()
     side = to_sensor - up * (to_sensor @ up)
     elevation = _ELEVATIONS["one side" if np.linalg.norm(side) > 0.5 else "all round"]
     side = side / np.linalg.norm(side) if np.linalg.norm(side) > 1e-3 else np.roll(up, 1)

@@ -15,7 +15,7 @@ import viser
 
 from geoze_ros.cloud import Answer, LabelledCloud
 from geoze_ros.errors import GeozeError
-from geoze_ros.export.preview import commonest_labels, tinted, view_axes
+from geoze_ros.export.preview import commonest_labels, tinted, up_axis, view_axes
 from geoze_ros.query.colours import heat_colours
 from geoze_ros.query.request import Request
 from geoze_ros.scene import Scene
@@ -66,12 +66,11 @@ class Viewer:
         self._draw()
 
     def _aim(self, scene: Scene, cloud: LabelledCloud) -> None:
-        _, down, towards = view_axes(scene.store)
+        towards = view_axes(scene.store)[2]
         reach = np.percentile(np.linalg.norm(cloud.positions - self._centre, axis=1), 90) + self._size
         camera = self.server.initial_camera
         camera.position, camera.look_at, camera.far = 1.6 * reach * towards, (0, 0, 0), 1000 + 100 * reach
-        axis = np.abs(down).argmax()
-        camera.up = -np.sign(down[axis]) * np.eye(3)[axis]
+        camera.up = up_axis(scene.store.image_up)
 
     def _draw(self) -> None:
         """Every key that is typed calls this, each from its own thread; only the latest text is worth a search."""
