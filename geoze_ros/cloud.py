@@ -35,7 +35,7 @@ class Pose:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> Pose:
-        turn = cv2.Rodrigues(matrix[:3, :3])[0][:, 0]  # thirty times faster than through SciPy
+        turn = cv2.Rodrigues(matrix[:3, :3])[0][:, 0]  # SciPy's conversion is slow for one matrix
         half = math.hypot(*turn) / 2
         axis = turn * (math.sin(half) / (2 * half) if half else 0)
         return cls(tuple(matrix[:3, 3].tolist()), (*axis.tolist(), math.cos(half)))

@@ -47,7 +47,7 @@ class RemoteEncoder:
     def encode(self, scene: Scene, view: View) -> Future[Tensor]:
         size, encoder = scene.config.image_size, scene.encoder
         image = encoder.shrink(view.image, size) if hasattr(encoder, "shrink") else view.image
-        # JPEG's losses, though invisible, change several labels in a hundred.
+        # Lossless, so that the features are those that the robot would have worked out itself.
         message = CompressedImage(header=view.header, format="bgr8; png compressed bgr8")
         message.data = array.array("B", cv2.imencode(".png", image[..., ::-1])[1].tobytes())
         self._job = job = _Job(view.header, scene)
